@@ -1,0 +1,23 @@
+"""Sensilla: from raw sensor recordings to a deep model that is scored honestly."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+# ONNX Runtime reads this once, as it is imported; its API call for the same comes too late.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+from sensilla.errors import SensillaError
+
+if TYPE_CHECKING:
+    from sensilla.api import Model, fit, load, read
+
+__version__ = "0.1.0"
+__all__ = ["Model", "SensillaError", "fit", "load", "read"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'sensilla' has no attribute {name!r}")
+    from sensilla import api
+
+    return getattr(api, name)

@@ -1,0 +1,3 @@
+from sensilla.cli import main
+
+main()

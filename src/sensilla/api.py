@@ -1,0 +1,94 @@
+"""The public face: `read`, `fit`, `load` and `Model`. Keywords are the command line's options."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from sensilla.budget import Deadline
+from sensilla.data.recordings import Data
+from sensilla.errors import first_line
+from sensilla.formats import read as reader
+from sensilla.options import FitOptions, PredictOptions, ReadOptions, seconds
+from sensilla.report import Report
+from sensilla.runtime import modelfile
+from sensilla.runtime.predictor import Predictor
+
+
+class Model:
+    """A fitted model. It runs its ONNX graph, and so needs no torch."""
+
+    def __init__(self, predictor: Predictor, report: Report) -> None:
+        self.predictor = predictor
+        self.report = report
+
+    @property
+    def channels(self) -> list[str]:
+        return list(self.predictor.spec.channels)
+
+    def predict(self, data: Any, **options: Any) -> pl.DataFrame:
+        """A row for each window or case of files, a frame, or an array.
+
+        An array is [time, channel] or [case, channel, time], with channels in the order of `channels`.
+        """
+        if isinstance(data, np.ndarray) and not options:
+            return self.predictor.predict_array(data)
+        return self.predictor.predict(data, PredictOptions.of(options))
+
+    def evaluate(self, data: Any, by: str | None = None, **options: Any) -> Report:
+        """Scores the model on labelled data, with a row for each value of the column `by`."""
+        from sensilla.workflow.score import evaluate
+
+        return evaluate(self.predictor, data, PredictOptions.of(options), by)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        self.predictor.file.save(Path(path), self.report.summary)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _opened, (self.predictor.file, self.report)
+
+    def __repr__(self) -> str:
+        task = self.predictor.file.manifest.task
+        return f"<sensilla model: {task} {self.predictor.task.target} from {', '.join(self.channels)}>"
+
+
+def read(data: Any, **options: Any) -> Data:
+    """Reads files, folders, globs or patterns, a polars or pandas frame, or arrays."""
+    return reader.read(data, ReadOptions.of(options))
+
+
+def fit(data: Any, **options: Any) -> Model:
+    """Splits, trains, calibrates and scores.
+
+    `data` and `test_data` take whatever `read` takes or returns. `network` also takes a torch module.
+    """
+    return fit_model(data, options)
+
+
+def fit_model(data: Any, keywords: dict[str, Any], hold_out: bool = True, spent: float = 0.0) -> Model:
+    """`fit`, for callers that keep no test side or have already `spent` some of the budget."""
+    keywords = dict(keywords)
+    module = None if isinstance(keywords.get("network", ""), str) else keywords.pop("network")
+    test_source = keywords.pop("test_data", None)
+    options = FitOptions.of(keywords)
+    deadline = Deadline.after((seconds(options.budget, "--budget") if options.budget else math.inf) - spent)
+
+    from sensilla.workflow import fit as workflow  # brings torch in, on the budget's clock
+
+    return Model(*workflow.fit(data, options, deadline, module, test_source, hold_out))
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Opens a model file and checks it."""
+    file, summary = modelfile.load(Path(path))
+    try:
+        return _opened(file, Report(summary))
+    except Exception as error:  # ONNX Runtime's errors share no base class
+        raise modelfile.damaged(Path(path), first_line(error)) from error
+
+
+def _opened(file: modelfile.ModelFile, report: Report) -> Model:
+    return Model(Predictor(file), report)

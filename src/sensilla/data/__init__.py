@@ -1,0 +1,1 @@
+"""Recordings, time, labels, examples and splits."""

@@ -1,0 +1,140 @@
+"""Choosing the inputs: what was measured, and nothing that gives the answer away."""
+
+from collections import defaultdict
+from pathlib import PurePath
+
+import numpy as np
+import polars as pl
+
+from sensilla.data import clock, columns, sql
+from sensilla.data.recordings import Data, codes
+from sensilla.data.sheets import wildcard_name
+from sensilla.errors import SensillaError, listing
+from sensilla.options import names
+
+MAX_CHANNELS = 1024
+
+
+def choose(data: Data, target: str | None, group: str | None) -> tuple[list[str], list[str]]:
+    """The input channels, and notes on the columns left out."""
+    present = [name for name in data.table.columns if name not in ("file", "row")]
+    ignored = {found for name in names(data.reading.ignore) for found in _named(data, name, present, "--ignore")}
+    answers = _answer_columns(data, target) if target else set()
+    notes = []
+    if data.reading.channels:
+        chosen = []
+        for name in names(data.reading.channels):
+            found = _named(data, name, present, "--channels")
+            if columns.is_wildcard(name):
+                found = [column for column in found if column not in {*answers, *data.roles, group}]
+            elif found[0] in answers:
+                raise SensillaError(f"--channels: {found[0]} gives the target away, so it cannot be an input.")
+            chosen += [column for column in found if column not in ignored and column not in chosen]
+    else:
+        chosen, left_out = [], defaultdict(list)
+        for name in present:
+            if name in ignored or name in data.roles or name in (target, group):
+                continue
+            reason = "defines the target, or comes from it" if name in answers else _why_not(data, name, target)
+            (left_out[reason] if reason else chosen).append(name)
+        notes = [f"Not an input: {listing(left)} ({reason})." for reason, left in left_out.items()]
+    if not chosen:
+        raise SensillaError(" ".join(["no column is left to learn from.", *notes, "Name the inputs with --channels."]))
+    if len(chosen) > MAX_CHANNELS:
+        raise SensillaError(
+            f"{len(chosen):,} channels are more than the limit of {MAX_CHANNELS:,}. "
+            "Choose with --channels, or give --layout cases if each row is a whole signal."
+        )
+    return require(data, chosen), notes
+
+
+def require(data: Data, channels: list[str]) -> list[str]:
+    """The data's own names for these channels, each checked to be numeric and in every file."""
+    found = [columns.match(name, [*data.table.columns, *data.absent]) for name in channels]
+    if lacking := [name for name, column in zip(channels, found, strict=True) if column is None]:
+        have = listing(name for name in data.table.columns if name not in ("file", "row"))
+        raise SensillaError(
+            f"{data.table['file'][0]}: the model needs the channel {listing(lacking)}, but the columns are {have}. "
+            "Use --rename OLD=NEW if it has another name, or --columns if the file has no header."
+        )
+    for name in filter(None, found):
+        if name in data.absent:
+            raise SensillaError(f"{data.absent[name]} lacks the channel {name}.")
+        column = data.table[name]
+        if not (column.dtype.is_numeric() or column.dtype == pl.Boolean or column.null_count() == len(column)):
+            row = int(columns.not_numbers(column.cast(pl.String)).arg_max() or 0) if column.dtype == pl.String else 0
+            raise SensillaError(
+                f"{data.table['file'][row]}: the channel {name} holds {column[row]!r} in row {data.table['row'][row]}, "
+                f"which is not a number. Mend it, give --missing {str(column[row])!r}, or --ignore the column."
+            )
+    return list(filter(None, found))
+
+
+def _named(data: Data, name: str, present: list[str], option: str) -> list[str]:
+    known = [*present, *(column for column in data.absent if column not in present)]
+    found = columns.expand(name, known)
+    if not found and columns.is_wildcard(name):
+        found = columns.expand(wildcard_name(name), known)
+    return found or [columns.find(name, known, option)]
+
+
+def _answer_columns(data: Data, target: str) -> set[str]:
+    """The target, the columns that define it, and the columns defined from any of those."""
+    sources = {name: set(sql.used_columns(data.table, text)) for name, text in map(sql.definition, data.reading.define)}
+    answers = {target}
+    for name in reversed(sources):
+        answers |= sources[name] if name in answers else set()
+    for name, used in sources.items():
+        answers |= {name} if used & answers else set()
+    return answers
+
+
+def _why_not(data: Data, name: str, target: str | None) -> str | None:
+    column = data.table[name]
+    if name in data.absent:
+        return f"{PurePath(data.absent[name]).name} lacks it"
+    if column.null_count() == len(column):
+        return "empty"
+    if columns.LABEL.fullmatch(name):
+        return "a label"
+    if columns.IDENTIFIER.fullmatch(name) or (
+        (columns.GROUP.fullmatch(name) or columns.SERIES.fullmatch(name))
+        and not columns.as_names(column).dtype.is_float()
+    ):
+        return "an identifier"
+    if column.dtype == pl.String:
+        # A few stray words in a column of numbers are for `require` to point out.
+        sample = column.drop_nulls().head(1000)
+        return None if sample.cast(pl.Float64, strict=False).null_count() < len(sample) / 2 else "text"
+    if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
+        return "time" if column.dtype.is_temporal() else "not numbers"
+    if len(name) > 2 and clock.TIME.fullmatch(name):
+        return "time"
+    values = column.cast(pl.Float64).to_numpy()
+    steps = np.diff(values)
+    if data.layout != "table":
+        steps = steps[~data.stretch_starts[1:]]
+    steps = steps[~np.isnan(steps)]
+    if _counts(steps):
+        return "a counter"
+    if data.layout != "table" and len(steps) and not steps.any() and column.n_unique() > 1:
+        return "constant within each recording"
+    if target and _recodes(column, data.table[target]):
+        return "the target in other words"
+    return None
+
+
+def _counts(steps: np.ndarray) -> bool:
+    """Always rising, or rising by one fixed step but for its resets."""
+    if len(steps) < 8:
+        return False
+    usual = np.median(steps[:10_000])
+    return bool((steps > 0).all() or (usual != 0 and (np.abs(steps - usual) <= abs(usual) * 1e-3).mean() > 0.9))
+
+
+def _recodes(column: pl.Series, target: pl.Series) -> bool:
+    if column.head(2000).n_unique() > 200:
+        return False
+    known = target.is_not_null()
+    ours, theirs = codes(column.filter(known)).astype(np.int64), codes(target.filter(known))
+    return bool(len(ours) and 0 < ours.max() == theirs.max() == pl.Series(ours * 2**31 + theirs).n_unique() - 1)

@@ -1,0 +1,94 @@
+"""Finding columns by name, telling what a name means, and giving text its type."""
+
+import fnmatch
+import re
+from collections.abc import Iterable, Sequence
+
+import polars as pl
+
+from sensilla.errors import unknown
+
+NO_READING = ["", "na", "n/a", "nan", "-nan", "null", "none", "nil", "-", "--", "?", "unavailable", "unknown"]
+NO_READING += ["#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"]
+
+_ID = r"([ _-]?(id|no|nr|num|number|name|code))?"
+GROUP = re.compile(
+    rf"(subject|subj|user|person|participant|patient|volunteer|wearer|speaker|animal|machine|device|asset|engine"
+    rf"|turbine|vehicle|group){_ID}|unit[ _-]?(id|no|nr|number)",
+    re.IGNORECASE,
+)
+SERIES = re.compile(rf"(recording|run|trial|session|series|segment|experiment|take|case){_ID}", re.IGNORECASE)
+LABEL = re.compile(rf"(.*[ _-])?(label|class|target){_ID}|activity[ _-]?id", re.IGNORECASE)
+IDENTIFIER = re.compile(r"(?i:(.*[ _.-])?(id|uuid|index|idx|serial)|unnamed: \d+)|.*[a-z](Id|ID)")
+
+
+def match(name: str, columns: Iterable[str]) -> str | None:
+    """The column of that name, or the only one that differs from it just in letter case."""
+    columns = list(columns)
+    if name in columns:
+        return name
+    alike = [column for column in columns if column.casefold() == name.strip().casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
+def find(name: str, columns: Sequence[str], option: str) -> str:
+    found = match(name, columns)
+    if found is None:
+        raise unknown("column", name, [column for column in columns if not column.startswith("__")], option)
+    return found
+
+
+def is_wildcard(name: str) -> bool:
+    return "*" in name or "?" in name
+
+
+def expand(name: str, columns: Sequence[str]) -> list[str]:
+    """The columns that a name or a wildcard stands for."""
+    if found := match(name, columns):
+        return [found]
+    wildcard = name.casefold().replace("[", "[[]")  # brackets hold units, not character classes
+    return [column for column in columns if fnmatch.fnmatchcase(column.casefold(), wildcard)]
+
+
+def unit_in(name: str) -> str | None:
+    found = re.search(r"[(\[]([^()\[\]]{1,16})[)\]]\s*$", name)
+    return found[1].strip() if found else None
+
+
+def numbered(count: int) -> list[str]:
+    return [f"c{number}" for number in range(1, count + 1)]
+
+
+def is_whole(column: pl.Series) -> bool:
+    if not column.dtype.is_float():
+        return column.dtype.is_integer()
+    values = column.drop_nulls().drop_nans()
+    return bool(((values == values.floor()) & (values.abs() < 2**53)).all())
+
+
+def as_names(column: pl.Series) -> pl.Series:
+    """A column of classes or keys in one spelling: 3.0 is 3, and NaN is no value."""
+    if column.dtype.is_float():
+        column = column.fill_nan(None)
+    if is_whole(column):
+        return column.cast(pl.Int64, strict=False)
+    return column if column.dtype.is_float() or column.dtype == pl.Boolean else column.cast(pl.String)
+
+
+def not_numbers(text: pl.Series) -> pl.Series:
+    """Which cells hold something that is neither a number nor a usual word for 'no reading'."""
+    return (text.cast(pl.Float64, strict=False).is_null() & ~text.str.to_lowercase().is_in(NO_READING)).fill_null(False)
+
+
+def typed(column: pl.Series) -> pl.Series:
+    """Text as numbers where every cell allows it. Words such as 'none' stay in a column of words."""
+    if column.dtype != pl.String:
+        return column
+    text = column.str.strip_chars().replace("", None)
+    if not_numbers(text.head(64)).any() or not_numbers(text).any():
+        return text
+    numbers = text.cast(pl.Float64, strict=False)
+    if numbers.null_count() == len(numbers):
+        return text
+    whole = text.cast(pl.Int64, strict=False)
+    return whole if whole.null_count() == numbers.null_count() else numbers

@@ -1,0 +1,107 @@
+"""Dates and times as people spell them."""
+
+import re
+from datetime import timedelta
+
+import polars as pl
+
+from sensilla.errors import SensillaError, first_line
+
+_DATE = r"(?P<first>\d{1,4})(?P<mark>[-/. ])(?P<month>\d{1,2}|[A-Za-z]{3,9})(?P=mark)(?P<last>\d{1,4})"
+_SPOKEN = r"(?P<spoken>[A-Za-z]{3,9}) \d{1,2}(?P<comma>,?) \d{4}"
+_CLOCK = r"\d{1,2}:\d\d(?P<seconds>:\d\d([.,]\d+)?)?(?P<half> ?[AaPp][Mm])?(?P<zone> ?(Z|UTC|[-+]\d\d(:?\d\d)?))?"
+STAMP = re.compile(rf"(?:{_DATE}|{_SPOKEN})?(?P<clock>(?P<join>^|T|,? +){_CLOCK})?")
+
+
+def is_stamp(text: str) -> bool:
+    return bool(text and STAMP.fullmatch(text))
+
+
+def parse(text: pl.Series, order: str | None) -> pl.Series:
+    """Text as time stamps. Stamps with an offset come back in UTC, the others without a zone."""
+    first = text.drop_nulls().first()
+    shape = STAMP.fullmatch(str(first))
+    if not shape:
+        raise SensillaError(f"{text.name}: {first!r} is not a date or a time. Write it like 2024-01-31 14:05:00.")
+    readings = {name: _strptime(text, layout, shape) for name, layout in _layouts(shape, order).items()}
+    whole = {name: stamps for name, stamps in readings.items() if stamps.null_count() == text.null_count()}
+    if not whole:
+        closest = min(readings.values(), key=pl.Series.null_count)
+        row = int((closest.is_null() & text.is_not_null()).arg_true()[0])
+        raise SensillaError(f"{text.name}, row {row + 1}: {text[row]!r} is not a valid time of the form {first!r}.")
+    return _only_reading(whole, text, has_clock=bool(shape["clock"]))
+
+
+def _layouts(shape: re.Match[str], order: str | None) -> dict[str, str]:
+    """The strptime layouts that the date in this stamp may have."""
+    if shape["spoken"]:
+        return {"mdy": f"%B %d{shape['comma']} %Y"}
+    if not shape["first"]:
+        return {"": ""}
+    four_digits = len(shape["first"]) > 2 or len(shape["last"]) > 2
+    by_name = shape["month"].isalpha()
+    if len(shape["first"]) > 2:
+        orders = ["ymd"]
+    elif order and not (four_digits and order == "ymd") and not (by_name and order == "mdy"):
+        orders = [order]
+    else:
+        orders = ["dmy"] if by_name or shape["mark"] == "." else ["dmy", "mdy"]
+        orders += [] if four_digits or by_name or shape["mark"] == "/" else ["ymd"]
+    fields = {"d": "%d", "m": "%B" if by_name else "%m", "y": "%Y" if four_digits else "%y"}
+    return {name: shape["mark"].join(fields[letter] for letter in name) for name in orders}
+
+
+def _strptime(text: pl.Series, date: str, shape: re.Match[str]) -> pl.Series:
+    hours = "%I" if shape["half"] else "%H"
+    seconds = ":%S%.f" if shape["seconds"] else ""
+    half = (shape["half"] or "")[:-2] + "%p" if shape["half"] else ""
+    zone = "%#z" if shape["zone"] else ""
+    join = shape["join"] if date and shape["clock"] else " "
+    if not date:  # times of day alone: any day will do
+        text, date = ("1970-01-01 " + text).alias(text.name), "%Y-%m-%d"
+    if "," in (shape["seconds"] or ""):
+        text = text.str.replace(r"(:\d\d),", "${1}.")
+    if zone and shape["zone"][0] in " U":
+        text = text.str.replace(" ?UTC$", "Z").str.replace(r" (Z|[-+][\d:]+)$", "${1}")
+    layout = f"{date}{join}{hours}:%M{seconds}{half}{zone}"
+    stamps = text.str.to_datetime(layout, time_unit="us", strict=False, cache=False)
+    if stamps.null_count() > text.null_count() and not zone:  # spreadsheets drop a midnight or zero seconds
+        for other in (f"{date}{join}{hours}:%M{half}", f"{date}{join}{hours}:%M:%S%.f{half}", date):
+            stamps = stamps.fill_null(text.str.to_datetime(other, time_unit="us", strict=False, cache=False))
+    return stamps
+
+
+def _only_reading(readings: dict[str, pl.Series], text: pl.Series, has_clock: bool) -> pl.Series:
+    """Of two valid readings, a log that runs past midnight leaps a month in the wrong one."""
+    best, *others = sorted(readings.values(), key=_span)
+    if all(other.equals(best) or (has_clock and _span(other) > 2 * _span(best)) for other in others):
+        return best
+    choices = " or ".join(f"--date-order {name}" for name in readings)
+    raise SensillaError(f"{text.name}: day and month cannot be told apart in {text.drop_nulls()[0]!r}. Give {choices}.")
+
+
+def _span(stamps: pl.Series) -> timedelta:
+    return stamps.max() - stamps.min()  # type: ignore[operator,return-value]
+
+
+def localised(stamps: pl.Series, zone: str) -> pl.Series:
+    """Stamps in a zone. In the hour that autumn repeats, their order tells the two passes apart."""
+    try:
+        if stamps.dtype.time_zone:  # type: ignore[attr-defined]
+            return stamps.dt.convert_time_zone(zone)
+        again = (stamps <= stamps.cum_max().shift()).fill_null(False)
+        which = pl.select(pl.when(again).then(pl.lit("latest")).otherwise(pl.lit("earliest"))).to_series()
+        return stamps.dt.replace_time_zone(zone, ambiguous=which)
+    except pl.exceptions.PolarsError as error:
+        raise SensillaError(f"--timezone {zone}: {first_line(error)}") from error
+
+
+def in_zone_of(axis: pl.Series, stamps: pl.Series, order: str | None) -> pl.Series:
+    """Stamps from a labels file or a condition, made comparable with the data's time column."""
+    stamps = parse(stamps, order) if stamps.dtype == pl.String else stamps
+    stamps = stamps.cast(pl.Datetime("us")) if stamps.dtype == pl.Date else stamps.dt.cast_time_unit("us")
+    if zone := axis.dtype.time_zone:  # type: ignore[attr-defined]
+        return localised(stamps, zone)
+    if stamps.dtype.time_zone:  # type: ignore[attr-defined]
+        raise SensillaError(f"{stamps.name} has a time zone, but {axis.name} in the data has none. Give --timezone.")
+    return stamps

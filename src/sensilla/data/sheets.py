@@ -1,0 +1,182 @@
+"""From one sheet per file to one table: names, missing-value codes, sensors side by side."""
+
+import os
+from collections import Counter, defaultdict
+from pathlib import PurePath
+
+import polars as pl
+
+from sensilla.data import columns
+from sensilla.data.recordings import CASE, SECONDS, Reading, Sheet
+from sensilla.errors import SensillaError, listing
+from sensilla.options import joined, names
+
+
+def rename(sheet: Sheet, pairs: dict[str, str]) -> None:
+    if clash := [name for name, uses in Counter(pairs.get(c, c) for c in sheet.table.columns).items() if uses > 1]:
+        raise SensillaError(f"two columns would be named {clash[0]!r}.")
+    sheet.table = sheet.table.rename(pairs)
+    sheet.units = {pairs.get(name, name): unit for name, unit in sheet.units.items()}
+    sheet.time = sheet.time and pairs.get(sheet.time, sheet.time)
+
+
+def apply_names(sheet: Sheet, reading: Reading) -> None:
+    """`--rename`, and units from names such as `speed (m/s)`."""
+    sheet.units = {name: unit for name in sheet.table.columns if (unit := columns.unit_in(name))} | sheet.units
+    pairs = {}
+    for text in reading.rename:
+        for item in names(text) if text.count("=") > 1 else [text]:
+            old, equals, new = item.rpartition("=")
+            if not (equals and old.strip() and new.strip()):
+                raise SensillaError(f"--rename {item!r} must read OLD=NEW.")
+            present = sheet.table.columns
+            if columns.match(old, present) or (reading.given("rename") and not columns.match(new, present)):
+                pairs[columns.find(old, present, "--rename")] = new.strip()
+    rename(sheet, pairs)
+
+
+def apply_missing(sheet: Sheet, reading: Reading) -> None:
+    """Makes every kind of 'no reading' a null, and gives text columns their type."""
+    codes = defaultdict(list)
+    for item in reading.missing:
+        name, _, value = item.rpartition("=")
+        if not name or columns.match(name, sheet.table.columns):
+            codes[name and columns.match(name, sheet.table.columns)].append(value.strip())
+    cleaned = []
+    for column in sheet.table:
+        own = codes[""] + codes[column.name] if column.name != CASE else []
+        if column.dtype in (pl.Categorical, pl.Enum):
+            column = column.cast(pl.String)
+        elif column.dtype == pl.Decimal:
+            column = column.cast(pl.Float64)
+        if column.dtype == pl.String and own:
+            column = column.str.strip_chars().replace(own, None)
+        column = columns.typed(column)
+        numbers = pl.Series(own, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
+        if column.dtype.is_numeric() and len(numbers):
+            kind = column.dtype if column.dtype.is_float() else pl.Float64
+            column = column.set(column.cast(kind).is_in(numbers.cast(kind).to_list()).fill_null(False), None)
+        if column.dtype.is_float() and not column.is_finite().all():
+            column = column.set(~column.is_finite().fill_null(True), None)
+        cleaned.append(column)
+    sheet.table = pl.DataFrame(cleaned)
+
+
+def merge_sensors(sheets: list[Sheet]) -> list[Sheet]:
+    """Files that differ only in the field `sensor` become one recording."""
+    if not all("sensor" in sheet.fields for sheet in sheets):
+        return sheets
+    sets: dict[tuple[object, ...], dict[str, Sheet]] = defaultdict(dict)
+    for sheet in sheets:
+        sensor = str(sheet.fields.pop("sensor"))
+        # Files that a remembered pattern names may repeat its fields in other folders.
+        key = tuple(sheet.fields.values())
+        sets[(*key, PurePath(sheet.file).parent) if sensor in sets[key] else key][sensor] = sheet
+    sensors = {sensor for members in sets.values() for sensor in members}
+    for members in sets.values():
+        if lacking := sorted(sensors - set(members)):
+            raise SensillaError(f"{next(iter(members.values())).file} has no partner file for {listing(lacking)}.")
+    return [_side_by_side(members) for members in sets.values()]
+
+
+def _side_by_side(members: dict[str, Sheet]) -> Sheet:
+    first, *others = sheets = list(members.values())
+    timed = all(sheet.time for sheet in sheets)
+    if not timed and len({sheet.table.height for sheet in sheets}) > 1:
+        rows = listing(f"{sheet.file} has {sheet.table.height:,}" for sheet in sheets)
+        raise SensillaError(f"sensors without a time column need the same number of rows, but {rows}.")
+    shared = {
+        column.name
+        for column in first.table
+        if not column.dtype.is_float()
+        and (not column.dtype.is_numeric() or (others and all(_same(column, other.table) for other in others)))
+    }
+    for sensor, sheet in members.items():
+        own = [name for name in sheet.table.columns if name not in {*shared, sheet.time, SECONDS, CASE}]
+        rename(sheet, {name: f"{sensor}_{name}" for name in own})
+    if timed:  # the fastest sensor sets the pace, and the others give their nearest reading
+        first, *others = sorted(sheets, key=lambda sheet: -sheet.table.height)
+    for other in others:
+        new = [name for name in other.table.columns if name not in first.table.columns and name != other.time]
+        if timed:
+            readings = other.table.select(SECONDS, *new).sort(SECONDS)
+            reach = 2 * float(readings[SECONDS].diff().quantile(0.97) or 0)
+            first.table = first.table.sort(SECONDS, maintain_order=True)
+            first.table = first.table.join_asof(readings, on=SECONDS, strategy="nearest", tolerance=reach)
+        else:
+            first.table = first.table.hstack(other.table.select(new))
+        first.units |= other.units
+        first.notes += other.notes
+    first.file = sheets[0].file
+    return first
+
+
+def _same(column: pl.Series, table: pl.DataFrame) -> bool:
+    return column.name in table.columns and column.equals(table[column.name])
+
+
+def name_wildcards(sheets: list[Sheet], reading: Reading) -> Reading:
+    """A wildcard that matches one column in each file names that channel: `*DE_time` gives `DE_time`."""
+    measured = [
+        [c.name for c in sheet.table if c.dtype.is_float() and c.name not in (sheet.time, SECONDS)] for sheet in sheets
+    ]
+    if not reading.channels and len({*map(tuple, measured)}) > 1 and all(len(own) == 1 for own in measured):
+        ending = os.path.commonprefix([own[0][::-1] for own in measured])[::-1]
+        if wildcard_name(ending) and ending[0] in "_ .-":
+            reading = reading.model_copy(update={"channels": joined([f"*{ending}"])})
+    for wildcard in filter(columns.is_wildcard, names(reading.channels)):
+        found = [columns.expand(wildcard, sheet.table.columns) for sheet in sheets]
+        if wildcard_name(wildcard) and all(len(own) == 1 for own in found):
+            for sheet, (name,) in zip(sheets, found, strict=True):
+                rename(sheet, {name: wildcard_name(wildcard)})
+    return reading
+
+
+def wildcard_name(wildcard: str) -> str:
+    return wildcard.replace("*", "").replace("?", "").strip("_ .-")
+
+
+def stack(sheets: list[Sheet]) -> tuple[pl.DataFrame, dict[str, str]]:
+    """One table for all the files, and for each column that some lack, a file that lacks it."""
+    time = next((sheet.time for sheet in sheets if sheet.time), None)
+    spelling: dict[str, str] = {}
+    for sheet in sheets:
+        own = sheet.table.columns
+        pairs = {name: columns.match(name, spelling) or name for name in own if name not in spelling}
+        pairs = {old: new for old, new in pairs.items() if new not in own}
+        rename(sheet, pairs | ({sheet.time: time} if sheet.time and time else {}))
+        spelling |= {name: name for name in sheet.table.columns}
+    clocks = {_kind_of_time(sheet): sheet.file for sheet in sheets}
+    if len(clocks) > 1:
+        raise SensillaError(f"the files keep time differently: {listing(f'{f} has {k}' for k, f in clocks.items())}.")
+    constants = [name for name in sheets[0].constants if all(name in sheet.constants for sheet in sheets)]
+    uses = Counter(name for sheet in sheets for name in sheet.table.columns)
+    absent = {
+        name: next(sheet.file for sheet in sheets if name not in sheet.table.columns)
+        for name, files in uses.items()
+        if files < len(sheets)
+    }
+    tables = []
+    for sheet in sheets:
+        # A column of each file's own would fill the table with nulls.
+        table = sheet.table.drop(name for name in sheet.table.columns if uses[name] * 8 < len(sheets))
+        given = {name: sheet.constants[name] for name in constants} | sheet.fields | {"file": sheet.file}
+        if clash := [name for name in sheet.fields if name in table.columns and table[name].n_unique() > 1]:
+            raise SensillaError(f"{sheet.file} has a column {clash[0]!r}, like the pattern's field. Rename the field.")
+        blank = [pl.lit(None).alias(c.name) for c in table if c.dtype == pl.String and c.null_count() == len(c)]
+        tables.append(
+            table.with_columns(blank).with_columns(pl.lit(value).alias(name) for name, value in given.items())
+        )
+    try:
+        return pl.concat(tables, how="diagonal_relaxed", rechunk=True), absent
+    except pl.exceptions.PolarsError as error:
+        raise SensillaError(f"the files' columns do not fit together: {error}") from error
+
+
+def _kind_of_time(sheet: Sheet) -> str:
+    if not sheet.time:
+        return "no time column"
+    kind = sheet.table.schema[sheet.time]
+    if not isinstance(kind, pl.Datetime):
+        return "elapsed time"
+    return f"stamps in {kind.time_zone}" if kind.time_zone else "stamps with no zone (give --timezone)"

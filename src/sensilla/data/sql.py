@@ -1,0 +1,100 @@
+"""The SQL of `--where`, `--define` and the splits, with the traps of polars' dialect closed."""
+
+import re
+
+import polars as pl
+
+from sensilla.data import columns
+from sensilla.data.dates import in_zone_of
+from sensilla.data.recordings import Mask
+from sensilla.errors import SensillaError, first_line
+
+TOKEN = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|\d+\.?\d*(?:[eE][-+]?\d+)?|[^\W\d]\w*|<>|[<>!=]=|::|\S""")
+COMPARISONS = {"<", "<=", ">", ">=", "=", "==", "!=", "<>"}
+CLAUSES = {"and", "or", "case", "when", "then", "else", ","}
+KEYWORDS = CLAUSES | {"not", "in", "is", "null", "like", "ilike", "between", "true", "false", "as", "distinct", "from"}
+KEYWORDS |= {"end", "interval", "date", "time", "timestamp", "over", "partition", "by", "order"}
+MAX_TOKENS, MAX_DEPTH = 20_000, 32
+
+
+def condition(table: pl.DataFrame, sql: str, option: str) -> Mask:
+    """The rows that match. A missing value matches nothing."""
+    result = evaluate(table, sql, option)
+    if result.dtype != pl.Boolean:
+        raise SensillaError(f'{option} {sql!r} is not a condition. Write a comparison, such as "subject >= 8".')
+    return result.fill_null(False).to_numpy()
+
+
+def evaluate(table: pl.DataFrame, sql: str, option: str) -> pl.Series:
+    tokens = _resolved(table, sql, option)
+    try:
+        return table.with_columns(__result=pl.sql_expr(" ".join(tokens)))["__result"]
+    except pl.exceptions.PolarsError as error:
+        raise SensillaError(f"{option} {sql!r} cannot be worked out: {first_line(error)}") from error
+
+
+def used_columns(table: pl.DataFrame, sql: str) -> list[str]:
+    return pl.sql_expr(" ".join(_resolved(table, sql, "--define"))).meta.root_names()
+
+
+def definition(text: str) -> tuple[str, str]:
+    name, equals, sql = text.partition("=")
+    if not (equals and re.fullmatch(r'[\w .-]+|"[^"]+"', name.strip()) and sql.strip()):
+        raise SensillaError(f'--define {text!r} must read "NAME = SQL", such as "hot = temp > 80".')
+    return name.strip().strip('"'), sql.strip()
+
+
+def _resolved(table: pl.DataFrame, sql: str, option: str) -> list[str]:
+    """The tokens with column names quoted, so that `end` or `group` is a name like any other."""
+    tokens = TOKEN.findall(sql)
+    _check_shape(tokens, sql, option)
+    resolved: list[str] = []
+    open_cases, moment = 0, None
+    for before, token, after in zip(["", *tokens], tokens, [*tokens[1:], ""], strict=False):
+        word = token.lower()
+        is_name = token[0] == '"' or (token.isidentifier() and after != "(" and before.lower() not in ("as", "::"))
+        name = token.strip('"').replace('""', '"')
+        is_keyword = word in KEYWORDS and (
+            not columns.match(name, table.columns)
+            or after.startswith("'")
+            or (word == "end" and open_cases > 0 and before.lower() not in CLAUSES | COMPARISONS)
+            or (word == "case" and after.lower() == "when")
+        )
+        if is_keyword:
+            open_cases += (word == "case") - (word == "end")
+        elif is_name:
+            hint = " (text goes in single quotes)" if before in COMPARISONS else ""
+            name = columns.find(name, table.columns, f"{option} {sql!r}{hint}")
+            moment = table[name] if table.schema[name] == pl.Datetime else None
+            token = '"' + name.replace('"', '""') + '"'
+        elif token[0] == "'" and moment is not None and before.lower() in COMPARISONS | {"between", "and"}:
+            token = _compared_as_number(resolved, moment, token.strip("'"), option)
+        resolved.append(token)
+    return resolved
+
+
+def _compared_as_number(resolved: list[str], column: pl.Series, text: str, option: str) -> str:
+    """Rewrites `time > '2020-01-02'` to compare microseconds, which holds in any time zone."""
+    quoted = '"' + column.name.replace('"', '""') + '"'
+    place = max(index for index, token in enumerate(resolved) if quoted in token)
+    resolved[place] = f"CAST({quoted} AS BIGINT)"
+    return str(in_zone_of(column, pl.Series(option, [text]), None).cast(pl.Int64)[0])
+
+
+def _check_shape(tokens: list[str], sql: str, option: str) -> None:
+    if len(tokens) > MAX_TOKENS:
+        raise SensillaError(f"{option} has more than {MAX_TOKENS:,} terms. Put long lists in a --labels file.")
+    compared = [False]  # for each open bracket: has this clause had its comparison?
+    for token in tokens:
+        if token == "(":
+            compared.append(False)
+        elif token == ")" and len(compared) > 1:
+            compared.pop()
+        elif token.lower() in CLAUSES:
+            compared[-1] = False
+        elif token in COMPARISONS:
+            if compared[-1]:
+                raise SensillaError(f'{option} {sql!r} chains comparisons. Write "a < x and x < b".')
+            compared[-1] = True
+        if len(compared) > MAX_DEPTH:
+            raise SensillaError(f"{option} nests brackets more than {MAX_DEPTH} deep.")

@@ -1,0 +1,1 @@
+"""From torch to other runtimes."""

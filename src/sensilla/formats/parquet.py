@@ -1,0 +1,15 @@
+"""Apache Parquet."""
+
+from pathlib import Path
+
+import polars as pl
+
+from sensilla.data.recordings import Reading, Sheet
+from sensilla.formats import FORMATS
+
+
+@FORMATS.register("parquet", supports=(".parquet", ".pq"))
+def read(path: Path, reading: Reading) -> Sheet:
+    """Parquet tables."""
+    with path.open("rb") as stream:  # given a path, polars would take brackets in it for a wildcard
+        return Sheet(pl.read_parquet(stream))

@@ -1,0 +1,120 @@
+"""Reading whatever the user names: files, frames or arrays."""
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from sensilla.data import columns, sheets
+from sensilla.data.assemble import assemble
+from sensilla.data.recordings import Data, Reading, Sheet
+from sensilla.errors import SensillaError, first_line, located
+from sensilla.formats import FORMATS, sources
+from sensilla.formats.arrays import from_arrays
+from sensilla.formats.layouts import arranged
+from sensilla.formats.text import read_text
+from sensilla.options import ReadOptions
+
+
+def read(source: Any, options: ReadOptions, remembered: Reading | None = None) -> Data:
+    """Reads `source` with the user's options, on top of those that a model remembers."""
+    if isinstance(source, Data):
+        typed = options.model_dump(include=set(ReadOptions.model_fields), exclude_defaults=True)
+        if set(typed) <= {"target", "group", "ignore"}:  # these only choose among the columns
+            return replace(source, reading=source.reading.model_copy(update=typed))
+        return read(source.source[0], source.source[1].model_copy(update=typed), remembered)
+    reading = (remembered or Reading()).overridden(options)
+    items = list(source) if isinstance(source, list | tuple) else [source]
+    notes: list[str] = []
+    if all(isinstance(item, str | os.PathLike) for item in items):
+        found = sources.find([os.fspath(item) for item in items], reading.pattern, skip=reading.labels)
+        raw = [replace(_from_file(path, reading), file=path, fields=fields) for path, fields in found.files.items()]
+        reading, notes = reading.model_copy(update={"pattern": found.pattern or reading.pattern}), found.notes
+    else:
+        raw = [_from_memory(item, reading) for item in items]
+        for number, sheet in enumerate(raw, 1):
+            sheet.file = f"data {number}" if len(raw) > 1 else "data"
+    ready = []
+    for sheet in raw:
+        with located(sheet.file):
+            ready.append(arranged(sheet, reading))
+            sheets.apply_names(ready[-1], reading)
+    data = assemble(ready, reading, _labels(reading.labels, reading) if reading.labels else None)
+    return replace(data, notes=notes + data.notes, source=(source, options))
+
+
+def _from_file(name: str, reading: Reading) -> Sheet:
+    path = Path(name)
+    part = next((part for part in FORMATS if sources.ending(path) in part.supports), FORMATS["delimited"])
+    with located(name):
+        try:
+            if path.is_file() and not path.stat().st_size:
+                raise SensillaError("the file is empty.")
+            return part.value(path, reading)
+        except (SensillaError, MemoryError):
+            raise
+        except Exception as error:  # each format's library fails on damage in its own ways
+            reason = getattr(error, "strerror", None) or first_line(error)
+            raise SensillaError(f"cannot be read as a {part.name} file: {reason}") from error
+
+
+def _from_memory(item: Any, reading: Reading) -> Sheet:
+    if isinstance(item, pl.DataFrame | pl.LazyFrame):
+        return Sheet(item.lazy().collect())
+    if isinstance(item, np.ndarray):
+        return from_arrays({"": item}, reading)
+    if isinstance(item, dict):
+        return from_arrays({str(name): np.asarray(array) for name, array in item.items()}, reading)
+    if type(item).__module__.startswith("pandas") and hasattr(item, "columns"):
+        has_meaning = any(item.index.names) or item.index.dtype.kind in "Mm"
+        frame = item.reset_index(names=[name or "time" for name in item.index.names]) if has_meaning else item
+        return Sheet(pl.DataFrame([_from_pandas(str(name), column) for name, column in frame.items()]))
+    raise SensillaError(f"cannot read a {type(item).__name__}. Give paths, a polars or pandas frame, or a NumPy array.")
+
+
+def _from_pandas(name: str, column: Any) -> pl.Series:
+    """Column by column, since polars' own conversion needs pyarrow for text."""
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        return pl.Series(name, column.to_numpy())
+    if column.dtype.kind == "M":
+        stamps = pl.Series(name, column.to_numpy("datetime64[us]"))
+        return stamps.dt.replace_time_zone("UTC") if column.dt.tz else stamps
+    if column.dtype.kind == "m":
+        return pl.Series(name, column.dt.total_seconds().to_numpy())
+    return pl.Series(name, column.astype(object).where(column.notna(), None).tolist(), strict=False)
+
+
+def _labels(name: str, reading: Reading) -> pl.DataFrame:
+    path = Path(name).expanduser()
+    if not path.exists():
+        raise SensillaError(f"--labels {name} does not exist.")
+    own = Reading(columns=reading.label_columns)
+    if sources.ending(path) == ".json":
+        with located(name):
+            table = _json_intervals(read_text(path))
+    else:
+        sheet = _from_file(str(path), own)
+        if not sheet.has_header and sheet.table.width > 1:
+            raise SensillaError(f"{name} has no header. Name its columns with --label-columns.")
+        table = sheet.table if sheet.has_header else sheet.table.rename({"c1": "label"})
+    table = pl.DataFrame([columns.typed(column) for column in table]).fill_nan(None)
+    return table.filter(~pl.all_horizontal(pl.all().is_null()))
+
+
+def _json_intervals(text: str) -> pl.DataFrame:
+    """`{"file": [[start, end], [start, end, label], ...]}`."""
+    try:
+        files = json.loads(text).items()
+        rows = [[file, start, end, *(label or [1])] for file, spans in files for start, end, *label in spans]
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise SensillaError(
+            "it must be JSON that maps files to lists of [start, end] or [start, end, label]."
+        ) from error
+    names = ["file", "start", "end", "label"]
+    return pl.DataFrame(
+        {name: pl.Series([str(row[at]) for row in rows], dtype=pl.String) for at, name in enumerate(names)}
+    )

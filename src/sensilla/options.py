@@ -1,0 +1,135 @@
+"""Every option, declared once for the command line, TOML files and Python."""
+
+import csv
+import io
+import os
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from sensilla.errors import SensillaError, unknown
+
+SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
+Layout = Literal["series", "table", "cases", "transposed"]
+
+
+def names(text: str | None) -> list[str]:
+    """The items of a comma-separated option. Double quotes protect a name that holds a comma."""
+    return [name.strip() for name in next(csv.reader([text or ""], skipinitialspace=True), []) if name.strip()]
+
+
+def joined(value: Any) -> Any:
+    """The inverse of `names`, for a list given in Python or TOML."""
+    if not isinstance(value, list | tuple):
+        return value
+    line = io.StringIO()
+    csv.writer(line, lineterminator="").writerow(value)
+    return line.getvalue() or None
+
+
+def _listed(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return [f"{key}={item}" for key, item in value.items()]
+    items = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    return [_path_as_text(item) for item in items]
+
+
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def seconds(text: str, option: str) -> float:
+    """A duration such as `2.5s` or `5m`. A bare number is seconds."""
+    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*", text.lower())
+    if not match or (match[2] or "s") not in SECONDS or not float(match[1]):
+        raise SensillaError(f"{option} {text!r} is not a length of time. Write it like 500ms, 2.5s, 5m or 1h.")
+    return float(match[1]) * SECONDS[match[2] or "s"]
+
+
+def samples(text: str, rate: float | None, option: str) -> int:
+    """A length given as a number of samples or as a duration."""
+    if not re.search("[a-zA-Z]", text):
+        if not text.strip().isdecimal() or not int(text):
+            raise SensillaError(f"{option} {text!r} must be a whole number of samples from 1, or a time like 2.5s.")
+        return int(text)
+    duration = seconds(text, option)
+    if rate is None:
+        raise SensillaError(f"{option} {text} is a duration, but the sampling rate is unknown. Give --rate or --time.")
+    if round(duration * rate) < 1:
+        raise SensillaError(f"{option} {text} is less than one sample at {rate:g} Hz.")
+    return round(duration * rate)
+
+
+Names = Annotated[str | None, BeforeValidator(joined)]
+Repeated = Annotated[list[str], BeforeValidator(_listed)]
+File = Annotated[str | None, BeforeValidator(_path_as_text)]
+
+
+def _option(description: str, default: Any = None, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+class ReadOptions(BaseModel):
+    """How to read and name the data."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
+
+    target: str | None = _option("The column to learn.")
+    group: str | None = _option("The column of what must be new at test time: a subject, a machine.")
+    channels: Names = _option("Inputs to use, as a,b,c. Wildcards work. Default: the measured columns.")
+    ignore: Names = _option("Columns to leave out of the inputs. Wildcards work.")
+    columns: Names = _option("Names for a file with no header; otherwise c1, c2, ...")
+    rename: Repeated = _option("OLD=NEW: another name for a column. Repeat for more.", [])
+    layout: Layout | None = _option("What a row is: a moment, an independent example, a whole case or a channel.")
+    time: Names = _option("The time column, or a date column and a time column.")
+    rate: str | None = _option("Samples per second, or a column that holds it.")
+    timezone: str | None = _option("The zone of time stamps that have no offset, such as Europe/Berlin.")
+    date_order: Literal["dmy", "mdy", "ymd"] | None = _option("How to read a date such as 01/02/03.")
+    series: Names = _option("Columns that tell the recordings inside one file apart.")
+    labels: File = _option("A table joined on shared columns; with start and end, it labels intervals.")
+    label_columns: Names = _option("Names for a labels file with no header.")
+    define: Repeated = _option('A new column, by SQL: "hot = temp > 80". Repeat for more.', [])
+    where: str | None = _option("Keep the rows that match this SQL condition.")
+    missing: Repeated = _option("VALUE or COL=VALUE: a code for 'no reading'. Repeat for more.", [])
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
+        """Validates Python keywords or TOML keys, with errors in the product's words."""
+        try:
+            return cls.model_validate({key.replace("-", "_"): value for key, value in keywords.items()})
+        except ValidationError as error:
+            raise option_error(error, list(cls.model_fields)) from None
+
+
+def option_error(error: ValidationError, known: list[str]) -> SensillaError:
+    problem = error.errors()[0]
+    name = str(problem["loc"][0])
+    if problem["type"] == "extra_forbidden":
+        return unknown("option", name, known)
+    return SensillaError(f"--{name.replace('_', '-')} {problem['input']!r}: {problem['msg'].lower()}.")
+
+
+class PredictOptions(ReadOptions):
+    """How to run a model over data. Reading options replace those that the model remembers."""
+
+    hop: str | None = _option("The step between windows: samples, or a duration such as 1s.")
+
+
+class FitOptions(PredictOptions):
+    """How to split the data and learn from it."""
+
+    window: str | None = _option("The length of one example: samples, or a duration such as 2.5s.")
+    task: str | None = _option("What to learn. Default: inferred from the target.")
+    test: str | None = _option("A SQL condition for the rows to score on. Default: whole groups are drawn.")
+    test_data: Repeated = _option("Other files to score on. Repeat for more.", [])
+    valid: str | None = _option("A SQL condition for the rows to validate on. Default: each fold in turn.")
+    train: str | None = _option("A SQL condition for the rows to learn from. Default: the rest.")
+    refit: bool = _option("After scoring, train again on everything.", False)
+    network: str = _option("A name from 'sensilla list networks', with settings: cnn:width=48.", "auto")
+    strategy: str = _option("A name from 'sensilla list strategies'.", "supervised")
+    epochs: float | None = _option("Passes over the training data. Default: set by the network.", gt=0, le=1e6)
+    budget: str | None = _option("A cap on the whole command, such as 30s or 5m.")
+    device: str | None = _option("cpu, cuda, cuda:1 or mps. Default: the best one.")
+    seed: int = _option("Without --budget, the same seed gives the same model.", 0, ge=0, lt=2**32)

@@ -1,0 +1,109 @@
+"""From new data to answers, with what the model file remembers."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from sensilla.data import signals, windows
+from sensilla.data.examples import SIGNAL, locate
+from sensilla.data.recordings import Data, spans
+from sensilla.data.signals import Signals
+from sensilla.data.windows import Windows, WindowSpec
+from sensilla.errors import SensillaError, count, listing
+from sensilla.formats.read import read
+from sensilla.options import PredictOptions, joined, samples
+from sensilla.runtime.graph import Graph
+from sensilla.runtime.modelfile import ModelFile
+from sensilla.tasks import TASKS, Outputs
+
+log = logging.getLogger("sensilla")
+
+
+class Predictor:
+    def __init__(self, file: ModelFile) -> None:
+        self.file = file
+        self.spec = file.manifest.inputs[SIGNAL]
+        self.task = TASKS[file.manifest.task].value.model_validate(file.manifest.outputs)
+        self.graph = Graph(file.contents[file.manifest.graphs[0].file])
+        if self.graph.shapes != {SIGNAL: [len(self.spec.channels), self.spec.window]}:
+            raise SensillaError("its graph does not take the inputs that it describes")
+
+    def read(self, source: Any, options: PredictOptions) -> tuple[Data, WindowSpec]:
+        """The data, and how to cut it."""
+        if isinstance(source, np.ndarray) and not options.columns:  # an array has no names, so order counts
+            self._check_array(source)
+            source = source.reshape(len(source), -1) if source.ndim < 3 else source
+            options = options.model_copy(update={"columns": joined(self.spec.channels), "layout": "series"})
+        data = read(source, options, self.file.manifest.reading)
+        hop = samples(options.hop, self.spec.rate, "--hop") if options.hop else self.spec.hop
+        return data, self.spec.model_copy(update={"hop": hop if options.hop or data.layout == "series" else None})
+
+    def predict(self, source: Any, options: PredictOptions) -> pl.DataFrame:
+        data, spec = self.read(source, options)
+        measured, cut, notes = cut_data(data, spec)
+        for note in [*data.notes, *notes]:
+            log.warning(note)
+        whole = spec.hop is None
+        return locate(data, measured, cut, whole).hstack(self.task.columns(self.run(cut, whole)))
+
+    def predict_array(self, array: NDArray[Any]) -> pl.DataFrame:
+        """The same rows as `predict` gives, without building a table of the samples first."""
+        cut, whole = self.cut_array(array)
+        if array.ndim == 3:
+            start = end = cut.low // array.shape[2] + 1
+        else:
+            start, end = cut.start + 1, cut.high if whole else cut.start + cut.length
+        places = [pl.Series("file", ["data"] * len(cut)), pl.Series("start", start), pl.Series("end", end)]
+        return pl.DataFrame(places + self.task.columns(self.run(cut, whole)))
+
+    def cut_array(self, array: NDArray[Any]) -> tuple[Windows, bool]:
+        """Windows of [time, channel] or [case, channel, time], and whether each stands for a whole case."""
+        self._check_array(array)
+        length = array.shape[2] if array.ndim == 3 else len(array)
+        values = array.transpose(0, 2, 1) if array.ndim == 3 else array
+        values = np.array(values, np.float32, order="C").reshape(-1, len(self.spec.channels))
+        starts = np.zeros(len(values), bool)
+        starts[::length] = True
+        hop = None if array.ndim == 3 else self.spec.hop
+        if hop is None and np.isnan(values[length - 1 :: length]).all(axis=1).any():
+            return cut_data(*self.read(array, PredictOptions()))[1], True  # padded cases
+        cut = windows.cut(signals.held(values, starts, self.spec.channels), self.spec.window, hop)
+        if not len(cut):
+            raise too_short(self.spec.window, length)
+        return cut, hop is None
+
+    def run(self, cut: Windows, whole: bool) -> Outputs:
+        if not whole or (cut.high - cut.low <= cut.length).all():
+            return self.graph.run({SIGNAL: cut})
+        pieces, firsts = windows.covering(cut)
+        return self.task.merge(self.graph.run({SIGNAL: pieces}), firsts)
+
+    def _check_array(self, array: NDArray[Any]) -> None:
+        channels = self.spec.channels
+        width = array.shape[1] if array.ndim > 1 else 1
+        if not (0 < array.ndim < 4 and array.size and width == len(channels) and array.dtype.kind in "biuf"):
+            raise SensillaError(
+                f"the array is {array.dtype} of shape {array.shape}, but the model takes numbers as [time, channel] "
+                f"or [case, channel, time] with {count(len(channels), 'channel')}: {listing(channels)}."
+            )
+
+
+def cut_data(data: Data, spec: WindowSpec) -> tuple[Signals, Windows, list[str]]:
+    """Every window of the data, and notes on what was changed or left out to make them."""
+    measured = signals.from_data(data, spec.channels, spec.rate)
+    cut = windows.cut(measured, spec.window, spec.hop)
+    low, high = spans(measured.stretch_starts)
+    if not len(cut):
+        raise too_short(spec.window, int((high - low).max()))
+    return measured, cut, measured.notes + windows.left_out(measured, cut, spec.hop)
+
+
+def too_short(window: int, longest: int) -> SensillaError:
+    if longest >= window:
+        return SensillaError("no window has readings for at least half of its length.")
+    return SensillaError(
+        f"the window of {window:,} samples is longer than every recording: the longest unbroken stretch has {longest:,}."
+    )

@@ -1,0 +1,193 @@
+"""Classification: one class for each window."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from sensilla.data import columns
+from sensilla.data.recordings import Floats, Ints, changes, codes
+from sensilla.data.windows import count_between
+from sensilla.errors import SensillaError, count, listing
+from sensilla.tasks import TASKS, Outputs, Scores, Task, metrics
+
+COVERAGE = 0.9
+MAX_CLASSES, MAX_NUMBERED_CLASSES, RARE = 1000, 100, 10
+
+
+@TASKS.register("classify", supports=("series", "cases", "table"))
+class Classify(Task, frozen=True):
+    """Which class is this? Gives calibrated probabilities and a 90% prediction set."""
+
+    classes: list[bool] | list[int] | list[float] | list[str]
+    counts: list[int]  # training examples of each class
+
+    @classmethod
+    def suits(cls, column: pl.Series) -> bool:
+        if not column.dtype.is_numeric():
+            return True
+        return column.n_unique() <= (MAX_NUMBERED_CLASSES if columns.is_whole(column) else 8)
+
+    @classmethod
+    def tidy(cls, column: pl.Series) -> tuple[pl.Series, list[str]]:
+        column = columns.as_names(column)
+        uses = column.rle().struct.unnest().drop_nulls().group_by("value").sum().sort("len", "value", descending=True)
+        if uses.height > MAX_CLASSES:
+            raise SensillaError(f"{column.name} has {uses.height:,} classes, more than the limit of {MAX_CLASSES:,}.")
+        usual: dict[str, Any] = {}
+        others = {name: first for name in uses["value"] if (first := usual.setdefault(_key(name), name)) != name}
+        if not others:
+            return column, []
+        pairs = listing(f"{name!r} as {first!r}" for name, first in others.items())
+        return column.replace(others), [f"Read the class {pairs}."]
+
+    @classmethod
+    def strata(cls, column: pl.Series) -> Ints:
+        return codes(column)
+
+    @classmethod
+    def per_window(cls, column: pl.Series, start: Ints, end: Ints) -> pl.Series:
+        """The majority class. 'No label' takes part in the vote."""
+        kinds = codes(column)
+        chosen = start.copy()
+        mixed = np.flatnonzero(count_between(changes(kinds), start + 1, end))
+        best = np.zeros(len(mixed), np.int64)
+        for kind in np.unique(kinds)[::-1] if len(mixed) else []:
+            votes = count_between(kinds == kind, start[mixed], end[mixed])
+            chosen[mixed[votes > best]] = np.argmax(kinds == kind)
+            best = np.maximum(best, votes)
+        return column.gather(chosen)
+
+    @classmethod
+    def learn(cls, truth: pl.Series) -> tuple[Self, list[str]]:
+        classes, counts = (column.to_list() for column in truth.alias("class").value_counts().sort("class"))
+        if len(classes) < 2:
+            raise SensillaError(
+                f"the training data has only one class of {truth.name}: {classes[0]!r}. A classifier needs two. "
+                "Check --where and the split, and that --window is shorter than the other classes last."
+            )
+        rare = [f"{name} ({number})" for name, number in zip(classes, counts, strict=True) if number < RARE]
+        notes = [f"Few training examples of {listing(rare)}: expect unsteady results for them."] if rare else []
+        return cls(target=truth.name, classes=classes, counts=counts), notes
+
+    @classmethod
+    def exercise(cls, rng: np.random.Generator) -> tuple[pl.DataFrame, dict[str, Any]]:
+        time = np.arange(256)
+        recordings = [
+            pl.DataFrame({
+                "a": np.sin(time * 2 * np.pi / period + rng.uniform(0, 7)) + rng.normal(0, 0.2, len(time)),
+                "b": rng.normal(1000, 5, len(time)),
+            }).with_columns(subject=subject, wave=pl.lit(wave), recording=pl.lit(f"{subject} {wave}"))
+            for subject in range(6)
+            for wave, period in [("slow", 24), ("quick", 4), ("middle", 10)]
+        ]  # fmt: skip
+        return pl.concat(recordings), {"target": "wave", "group": "subject", "window": 32, "hop": 16}
+
+    def has_learned(self, metrics: Mapping[str, Any]) -> bool:
+        return bool(metrics["accuracy"] >= 0.9)
+
+    def encode(self, truth: pl.Series) -> Ints:
+        return self._indexed(truth)[0]
+
+    def merge(self, outputs: Outputs, firsts: Ints) -> Outputs:
+        total = np.add.reduceat(outputs["probabilities"], firsts)
+        probabilities = total / total.sum(axis=1, keepdims=True)
+        candidates = np.logical_or.reduceat(outputs["candidates"], firsts)
+        candidates[np.arange(len(firsts)), probabilities.argmax(axis=1)] = True
+        return {"probabilities": probabilities, "candidates": candidates, "prediction": probabilities.argmax(axis=1)}
+
+    @cached_property
+    def _names(self) -> pl.Series:
+        return pl.Series("prediction", self.classes)
+
+    def columns(self, outputs: Outputs) -> list[pl.Series]:
+        probabilities = outputs["probabilities"]
+        known: dict[bytes, int] = {}
+        which = [known.setdefault(row.tobytes(), len(known)) for row in outputs["candidates"]]
+        sets = [self._names.filter(np.frombuffer(row, bool)) for row in known]
+        candidates = pl.Series("candidates", sets, pl.List(self._names.dtype))
+        return [
+            pl.Series("prediction", [self.classes[index] for index in outputs["prediction"]], self._names.dtype),
+            pl.Series("confidence", probabilities.max(axis=1)),
+            candidates if len(sets) == len(which) else candidates.gather(which),
+            *(
+                pl.Series(f"p_{name}", values)
+                for name, values in zip(self.classes, probabilities.T.copy(), strict=True)
+            ),
+        ]
+
+    def score(self, truth: pl.Series, outputs: Outputs, clusters: Ints, independent: float) -> Scores:
+        actual, names = self._indexed(truth)
+        probabilities, predicted = outputs["probabilities"], outputs["prediction"]
+        right, confidence = predicted == actual, probabilities.max(axis=1)
+        confusion = metrics.confusion(actual, predicted, len(names))
+        commonest = np.full(len(actual), np.argmax(self.counts))
+        reliability = metrics.reliability(confidence, right)
+        figures = self.summary(truth, outputs) | {
+            "accuracy_interval": metrics.proportion_interval(right, clusters, independent),
+            "macro_f1": metrics.macro_f1(confusion),
+            "auc": metrics.macro_auc(actual, probabilities),
+            "log_loss": float(-np.log(np.maximum(_of_truth(probabilities, actual), 1e-7)).mean()),
+            "calibration_error": sum(b["n"] * abs(b["accuracy"] - b["confidence"]) for b in reliability) / len(actual),
+            "set_size": float(outputs["candidates"].sum(axis=1).mean()),
+        }
+        baseline = {
+            "name": f"always {self.classes[commonest[0]]}",
+            "n": len(actual),
+            "accuracy": float((commonest == actual).mean()),
+            "macro_f1": metrics.macro_f1(metrics.confusion(actual, commonest, len(names))),
+            "auc": 0.5,
+        }
+        by_class = [{"class": name} | row for name, row in zip(names, metrics.per_class(confusion), strict=True)]
+        details = {"classes": by_class, "confusion": confusion.tolist(), "reliability": reliability}
+        return Scores(figures, baseline, details, self._notes(by_class, figures["coverage"]))
+
+    def summary(self, truth: pl.Series, outputs: Outputs) -> dict[str, Any]:
+        actual = self.encode(truth)
+        return {
+            "n": len(actual),
+            "accuracy": float((outputs["prediction"] == actual).mean()),
+            "coverage": float(_of_truth(outputs["candidates"], actual).mean()),
+        }
+
+    def badness(self, truth: pl.Series, outputs: Outputs) -> Floats:
+        return outputs["probabilities"].max(axis=1) * (outputs["prediction"] != self.encode(truth))
+
+    def _indexed(self, truth: pl.Series) -> tuple[Ints, list[Any]]:
+        """Class numbers, and the names that they index: the model's classes, then any that it never met."""
+        names: list[Any] = list(self.classes)
+        index = {_key(name): place for place, name in enumerate(names)}
+        present = truth.unique().sort().to_list()
+        for name in present:
+            if _key(name) not in index:
+                index[_key(name)] = len(names)
+                names.append(name)
+        return np.array([index[_key(name)] for name in present])[codes(truth)], names
+
+    def _notes(self, by_class: list[dict[str, Any]], coverage: float) -> list[str]:
+        known, new = by_class[: len(self.classes)], by_class[len(self.classes) :]
+        notes = []
+        if new:
+            errors = count(sum(row["n"] for row in new), "example")
+            notes.append(
+                f"Never trained on the class {listing(row['class'] for row in new)}: {errors} counted as errors."
+            )
+        if untested := [row["class"] for row in known if not row["n"]]:
+            notes.append(f"No scored example has the class {listing(untested)}, so the score says nothing about it.")
+        if coverage < COVERAGE - 0.05:
+            notes.append(f"The {COVERAGE:.0%} prediction sets held the true class for only {coverage:.0%} of examples.")
+        return notes
+
+
+def _key(name: Any) -> str:
+    """What spellings of one class share. Single letters keep their case: `a` and `A` are often two codes."""
+    text = str(int(name) if isinstance(name, float) and name.is_integer() else name).strip()
+    return text.casefold() if len(text) > 1 else text
+
+
+def _of_truth(per_class: np.ndarray, actual: Ints) -> np.ndarray:
+    """Each example's entry for its true class, and zero for a class that the model lacks."""
+    known = actual < per_class.shape[1]
+    return per_class[np.arange(len(actual)), actual * known] * known

@@ -1,0 +1,1 @@
+"""Learners, and the batches that they learn from."""

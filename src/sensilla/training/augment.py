@@ -1,0 +1,98 @@
+"""The ways in which another sensor, wearer or day would have changed a window."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sensilla.data.recordings import Floats, Ints
+from sensilla.data.windows import Windows
+
+SPEEDS_PER_DRAW = 12
+AXIS = re.compile(r"(?<![a-zA-Z])[xyzXYZ](?![a-z])|(?<=[a-z])[XYZ](?![a-z])|[xyzXYZ]$")
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """Each strength is a standard deviation: of a log factor, or for rotation of an angle in radians."""
+
+    speed: float = 0.0
+    gain: float = 0.0
+    rotation: float = 0.0
+    triads: tuple[tuple[int, ...], ...] = ()
+
+    @classmethod
+    def suited_to(cls, channels: list[str], deviations: Floats, window: int) -> "Augmentation":
+        triads = find_triads(channels, deviations)
+        timed = window >= 16
+        return cls(speed=0.1 * timed, gain=0.2 * timed, rotation=0.25 * bool(triads), triads=triads)
+
+    @property
+    def kinds(self) -> list[str]:
+        return [kind for kind in ("speed", "gain", "rotation") if getattr(self, kind)]
+
+    def only(self, kinds: list[str]) -> "Augmentation":
+        return replace(Augmentation(triads=self.triads), **{kind: getattr(self, kind) for kind in kinds})
+
+    def draw(self, windows: Windows, index: Ints, rng: np.random.Generator, device: torch.device) -> Tensor:
+        """[example, channel, time], each window also moved by up to half its length."""
+
+        def normal(*shape: int) -> Tensor:
+            return torch.from_numpy(rng.standard_normal(shape, np.float32)).to(device)
+
+        samples = torch.empty(len(index), windows.length, windows.values.shape[1], device=device)
+        # One speed serves many examples, which are spread so that every batch has several speeds.
+        speeds = min(len(index), SPEEDS_PER_DRAW) if self.speed else 1
+        for first in range(speeds):
+            span = round(windows.length * np.exp(self.speed * rng.standard_normal()))
+            moved = torch.from_numpy(_moved(windows, index[first::speeds], span, rng)).to(device)
+            samples[first::speeds] = _stretched(moved, windows.length).mT
+        if self.rotation:
+            skew = normal(len(index), 3, 3) * self.rotation / 8**0.5
+            skew, identity = skew - skew.mT, torch.eye(3, device=device)
+            turn = torch.linalg.solve(identity - skew, identity + skew)  # Cayley's transform
+            mixing = torch.eye(samples.shape[2], device=device).repeat(len(index), 1, 1)
+            for triad in torch.tensor(self.triads, device=device):
+                mixing[:, triad[:, None], triad] = turn
+            samples = samples @ mixing
+        if self.gain:  # about the level: gravity does not grow with vigour
+            level = samples.mean(dim=1, keepdim=True)
+            samples = torch.lerp(level, samples, (normal(len(index), 1, 1) * self.gain).exp())
+        return samples.mT
+
+
+def _moved(windows: Windows, index: Ints, span: int, rng: np.random.Generator) -> Floats:
+    start, low = windows.start[index], windows.low[index]
+    spare = np.maximum(windows.high[index] - low, windows.length) - span
+    wanted = start + (windows.length - span) // 2 + (rng.uniform(-0.5, 0.5, len(index)) * windows.length).astype(int)
+    chosen = np.where(spare >= 0, np.minimum(np.maximum(wanted, low), low + spare), low + spare // 2)
+    return windows.gather(index, chosen - start, span)
+
+
+def _stretched(signal: Tensor, length: int) -> Tensor:
+    """Resamples the last axis through its spectrum: linear interpolation would dull the high frequencies."""
+    span = signal.shape[-1]
+    if span == length:
+        return signal
+
+    def line(steps: int) -> Tensor:  # taken out first, so that the ends meet and do not ring
+        along = torch.arange(steps, device=signal.device) * (span / steps / (span - 1))
+        return torch.addcmul(signal[..., :1], signal[..., -1:] - signal[..., :1], along)
+
+    spectrum = torch.fft.rfft(signal - line(span), norm="forward")
+    return torch.fft.irfft(spectrum, length, norm="forward") + line(length)
+
+
+def find_triads(channels: list[str], deviations: Floats) -> tuple[tuple[int, ...], ...]:
+    """Channels that are the three axes of one sensor: by name, or if nameless, by threes of like size."""
+    sensors: dict[str, dict[str, int]] = defaultdict(dict)
+    for place, name in enumerate(channels):
+        if axis := next(reversed(list(AXIS.finditer(name))), None):
+            sensors[name[: axis.start()] + name[axis.end() :]][axis[0].lower()] = place
+    triads = [(axes["x"], axes["y"], axes["z"]) for axes in sensors.values() if len(axes) == 3]
+    if len(channels) % 3 == 0 and all(re.fullmatch(r"(.*_)?c\d+", name) for name in channels):
+        triads = [(place, place + 1, place + 2) for place in range(0, len(channels), 3)]
+    return tuple(triad for triad in triads if 0 < deviations[list(triad)].max() <= 10 * deviations[list(triad)].min())

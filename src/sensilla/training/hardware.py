@@ -1,0 +1,79 @@
+"""Devices, precision and threads."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from threading import Event
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from sensilla.budget import Deadline
+from sensilla.errors import SensillaError, first_line
+from sensilla.machine import cores
+from sensilla.training.job import Turn
+
+T = TypeVar("T")
+
+
+def choose_device(name: str | None) -> torch.device:
+    if name in (None, "auto"):
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        return torch.zeros(1, device=name).cpu().to(name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise SensillaError(f"--device {name} cannot be used: {first_line(error)}. Try cpu, cuda or mps.") from error
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """bfloat16 where the hardware has it. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(device.type, torch.bfloat16, enabled=native)
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def side_by_side(
+    work: Sequence[Callable[[Turn], T]], rng: np.random.Generator, deadline: Deadline, report: Callable[[float], None]
+) -> list[T]:
+    """Runs each piece of work on a core of its own, since torch's threads collapse when another program takes one.
+
+    A lone piece gets every core. Each has its own generator, so the order of running changes no result.
+    """
+    workers, rngs = min(cores(), len(work)), rng.spawn(len(work))
+    done, called_off = [0.0] * len(work), Event()
+
+    def run(place: int) -> T:
+        def advance(share: float) -> None:
+            if called_off.is_set():
+                raise CancelledError
+            done[place] = share
+            report(sum(done) / len(done))
+
+        advance(0.0)
+        rounds_left = -(-(len(work) - place) // workers)
+        return work[place](Turn(rngs[place], deadline.share(1 / rounds_left), advance))
+
+    if len(work) == 1:
+        with threads(cores()):
+            return [run(0)]
+    with threads(1), ThreadPoolExecutor(workers) as pool:
+        futures = [pool.submit(run, place) for place in range(len(work))]
+        try:
+            for future in as_completed(futures):
+                future.result()
+        finally:
+            called_off.set()
+    return [future.result() for future in futures]

@@ -1,0 +1,84 @@
+"""What every learner is given."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sensilla.budget import NEVER, Deadline
+from sensilla.data.recordings import Ints
+from sensilla.data.windows import Windows
+from sensilla.objectives import Objective
+from sensilla.objectives.model import Member, Scaling
+from sensilla.training.augment import Augmentation
+
+CHUNK_VALUES = 2**19  # gathered and augmented at once
+FORWARD_SAMPLES = 2**12  # run at once, so that feature maps stay in the processor's cache
+
+
+class Strategy(ABC):
+    """A way of learning. Each gradient member gets one of its own, which may keep state."""
+
+    @abstractmethod
+    def loss(self, member: Member, objective: Objective, scaled: Tensor, targets: Tensor) -> Tensor:
+        """The loss for one batch [batch, channel, time]."""
+
+
+@dataclass(frozen=True)
+class Job:
+    windows: Windows
+    targets: Tensor  # [example], on the CPU
+    fold: Ints  # [example]: the fold that holds it out, or a negative number
+    objective: Objective
+    strategy: type[Strategy]
+    scaling: Scaling
+    augmentation: Augmentation
+    device: torch.device
+    epochs: float | None = None
+
+    @property
+    def folds(self) -> list[int]:
+        return [int(fold) for fold in np.unique(self.fold) if fold >= 0]
+
+    def scaled(self, index: Ints, rng: np.random.Generator | None = None) -> Tensor:
+        """These examples as members take them, augmented if there is a generator to draw from."""
+        if rng is None:
+            return self.scaling(torch.from_numpy(self.windows.gather(index)).to(self.device))
+        return self.scaling(self.augmentation.draw(self.windows, index, rng, self.device))
+
+    def chunks(self, index: Ints) -> list[Ints]:
+        return np.array_split(index, -(-len(index) // self.windows.batch_size(CHUNK_VALUES)))
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The examples on which members are stopped, weighed and calibrated, in random order."""
+
+    index: Ints
+    scaled: Tensor
+    targets: Tensor
+    fold: Ints
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One learner's share of chance and time."""
+
+    rng: np.random.Generator
+    deadline: Deadline = NEVER
+    report: Callable[[float], None] = lambda done: None  # raises when the work is called off
+
+
+@torch.no_grad()
+def in_batches(function: Callable[[Tensor], Tensor], scaled: Tensor, deadline: Deadline = NEVER) -> Tensor:
+    """The function's outputs for as many examples as there is time for, from the first."""
+    samples = FORWARD_SAMPLES if scaled.device.type == "cpu" else 64 * FORWARD_SAMPLES
+    outputs = []
+    for batch in scaled.split(max(1, min(256, samples // scaled.shape[2]))):
+        outputs.append(function(batch).float())
+        if deadline.passed and sum(map(len, outputs)) >= 32:
+            break
+    return torch.cat(outputs)

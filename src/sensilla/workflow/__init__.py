@@ -1,0 +1,1 @@
+"""The stages of `fit`: prepare, train, calibrate, package, score. Each can be called alone."""

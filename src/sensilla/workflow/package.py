@@ -1,0 +1,62 @@
+"""A calibrated model into a model file, and back."""
+
+import numpy as np
+import safetensors.torch
+import torch
+
+import sensilla
+from sensilla.data.examples import SIGNAL
+from sensilla.data.recordings import Reading
+from sensilla.export.onnx import check_parity, to_onnx
+from sensilla.networks import Shape, blueprint
+from sensilla.objectives import OBJECTIVES
+from sensilla.objectives.model import Ensemble, Member, Scaling
+from sensilla.runtime.modelfile import GRAPH, WEIGHTS, GraphSpec, Manifest, ModelFile
+from sensilla.runtime.predictor import Predictor
+from sensilla.training import hardware
+from sensilla.workflow.calibrate import Calibrated
+from sensilla.workflow.prepare import Prepared
+
+# A model remembers how to parse, never which rows were chosen or where their labels lay.
+FORGOTTEN = {"where", "labels", "label_columns", "ignore", "inherited"}
+
+
+@hardware.threads(1)
+def package(prepared: Prepared, calibrated: Calibrated, reading: Reading) -> tuple[Predictor, float]:
+    """The model, ready to run, and how far its graph is from the trained network."""
+    spec, ensemble, cut = prepared.spec, calibrated.ensemble, prepared.training.windows
+    names = OBJECTIVES[prepared.task_name].value.output_names
+    weights = {name: tensor.contiguous().clone() for name, tensor in ensemble.state_dict().items()}
+    contents = {
+        GRAPH: to_onnx(ensemble, (len(spec.channels), spec.window), names),
+        WEIGHTS: safetensors.torch.save(weights),
+    }
+    learned = {
+        "target": prepared.task.target,
+        "group": prepared.trained_on.group,
+        "case_length": None if spec.hop else spec.window,
+    }
+    manifest = Manifest(
+        written_by=f"sensilla {sensilla.__version__}",
+        task=prepared.task_name,
+        inputs={SIGNAL: spec},
+        outputs=prepared.task.model_dump(),
+        reading=Reading(**reading.model_dump(exclude=FORGOTTEN) | learned),
+        members=calibrated.members,
+        trained_on=prepared.trained_on,
+        graphs=[GraphSpec()],
+        assets=[WEIGHTS],
+    )
+    predictor = Predictor(ModelFile(manifest, contents))
+    sample = cut.gather(np.linspace(0, len(cut) - 1, min(32, cut.batch_size(2**16) + 2)).astype(int))
+    return predictor, check_parity(ensemble, predictor.graph, sample)
+
+
+def restore(predictor: Predictor) -> Ensemble:
+    """The torch model again, from the members' specs and the saved weights."""
+    manifest, spec = predictor.file.manifest, predictor.spec
+    objective, shape = OBJECTIVES[manifest.task].value(predictor.task), Shape(len(spec.channels), spec.window)
+    members = [Member(blueprint(own.network, own.settings).build(shape), objective.width) for own in manifest.members]
+    ensemble = Ensemble(Scaling(shape.channels), members, torch.zeros(len(members)), objective.decision())
+    ensemble.load_state_dict(safetensors.torch.load(predictor.file.contents[WEIGHTS]))
+    return ensemble.eval()

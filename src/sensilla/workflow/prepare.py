@@ -1,0 +1,239 @@
+"""From data to examples: choose the inputs, split, and only then cut windows."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from sensilla import tasks
+from sensilla.data import channels, columns, fingerprints, signals, splits, windows
+from sensilla.data.examples import Examples
+from sensilla.data.recordings import Data, Ints, Mask, changes, codes, spans
+from sensilla.data.splits import TEST, TRAIN, UNUSED, Pool
+from sensilla.data.windows import WindowSpec
+from sensilla.errors import SensillaError, count, listing
+from sensilla.options import FitOptions, samples
+from sensilla.runtime.modelfile import TrainedOn
+from sensilla.runtime.predictor import too_short
+from sensilla.tasks import TASKS, Task
+from sensilla.workflow import labelled, sides
+from sensilla.workflow.sides import Sides
+
+LONGEST_CASE = 512  # recordings with one label each and no longer than this are cases
+
+
+@dataclass(frozen=True)
+class Prepared:
+    task_name: str
+    task: Task
+    spec: WindowSpec
+    training: Examples  # with the facts `fold`, and `run_low` and `run_high` where its label holds
+    test: Examples | None
+    trained_on: TrainedOn
+    shares_recordings: bool  # validation lies in recordings that are trained on
+    drawn: bool
+    split: dict[str, Any]
+    notes: list[str]
+
+
+def prepare(
+    data: Data, options: FitOptions, test_data: Data | None = None, cross_fit: bool = True, hold_out: bool = True
+) -> Prepared:
+    """Without `hold_out`, nothing is kept for testing."""
+    rng = np.random.default_rng(options.seed)
+    task_name, target, notes = _target(data, options)
+    kind = TASKS[task_name].value
+    strata = kind.strata(target)
+    fixed = sides.conditions(data, options)
+    group, group_notes = _group(data, test_data, target, strata, fixed)
+    inputs, input_notes = channels.choose(data, target.name, group)
+    rate = signals.usual_rate(data)
+    measured = signals.from_data(data, inputs, rate)
+    groups = measured.per_sample(codes(sides.group_values(data, group))) if group else None
+    starts = measured.stretch_starts | (changes(groups) if groups is not None else False)
+    pool = Pool(measured.per_sample(strata), groups, measured.per_sample(data.recording), starts)
+
+    side = measured.per_sample(fixed)
+    drawn = hold_out and test_data is None and not options.test
+    if drawn:
+        side, test_by = sides.draw_test(pool, side, group, rng)
+    else:
+        test_by = sides.unit_kept_whole(pool, side == TEST, side >= TRAIN)
+    window, hop = _window_and_hop(data, pool, side >= TRAIN, rate, options)
+    spec = WindowSpec(
+        channels=inputs, units=[data.units.get(name) for name in inputs], rate=rate, window=window, hop=hop
+    )
+    side, valid_by = sides.draw_folds(pool, side, cross_fit, rng)
+    side = splits.leave_gaps(side, pool.stretch_starts, window if hop else 0)
+
+    cut = windows.cut(replace(measured, stretch_starts=pool.stretch_starts | changes(side)), window, hop)
+    cut = cut[side[cut.start] != UNUSED]
+    _check_windows(side[cut.start], spec, needs_test=drawn or bool(options.test))
+    examples, unlabelled = labelled.examples(data, measured, cut, hop is None, kind, target, group)
+    part = side[examples.windows.start]
+    _check_windows(part, spec, needs_test=drawn or bool(options.test))
+    training = _with_runs(examples[part >= TRAIN], part[part >= TRAIN], pool.stratum, whole=hop is None)
+    task, task_notes = kind.learn(training.facts["truth"].alias(target.name))
+    test = examples[part == TEST] if (part == TEST).any() else None
+    split = sides.describe(data, measured, Sides(side, test_by, valid_by, drawn), group)
+    notes = [*data.notes, *notes, *group_notes, *input_notes, *measured.notes, *unlabelled, *task_notes]
+    notes += windows.left_out(measured, windows.cut(measured, window, hop), hop)
+    if test_data is not None:
+        test, test_notes = labelled.for_scoring(test_data, spec, task, group)
+        split["test"] = _test_names(test_data, test)
+        notes += [f"Test data: {note}" for note in test_notes if note not in notes]
+    known = training.facts["group"].unique().sort().cast(pl.String).to_list() if group else []
+    trained_on = TrainedOn(group=group, groups=known, fingerprints=fingerprints.take(training.windows, hop is None))
+    notes += _giveaways(training, inputs, kind) + _how_cut(training, spec, options)
+    return Prepared(task_name, task, spec, training, test, trained_on, valid_by == "time", drawn, split, notes)
+
+
+def _target(data: Data, options: FitOptions) -> tuple[str, pl.Series, list[str]]:
+    name, notes = data.reading.target, []
+    if name is None:
+        likely = [c for c in data.table.columns if columns.LABEL.fullmatch(c) or data.roles.get(c) == "a label"]
+        if len(likely) != 1:
+            raise SensillaError(f"say what to learn with --target. The columns are: {listing(data.table.columns, 20)}.")
+        name, notes = likely[0], [f"Taking {likely[0]} as the target."] if data.layout == "series" else []
+    column = data.table[columns.find(name, data.table.columns, "--target")]
+    if column.null_count() == len(column):
+        raise SensillaError(f"the target {column.name} has no values.")
+    task_name = options.task or tasks.infer(column)
+    column, tidied = TASKS[task_name].value.tidy(column)
+    TASKS[task_name].value.learn(column.rle().struct.field("value").drop_nulls().alias(column.name))
+    return task_name, column, notes + tidied
+
+
+def _group(
+    data: Data, test_data: Data | None, target: pl.Series, strata: Ints, fixed: Ints
+) -> tuple[str | None, list[str]]:
+    """The group, once it is sure that a fixed split keeps each one whole."""
+    group, notes = sides.group_column(data, target.name)
+    if group is None:
+        return None, []
+    values = sides.group_values(data, group)
+    if (nameless := values.is_null().to_numpy() & (strata >= 0)).any():
+        row = int(nameless.argmax())
+        raise SensillaError(
+            f"{data.table['file'][row]}: row {data.table['row'][row]} has no {group}. "
+            f'Fill it in, or give --where "{group} is not null".'
+        )
+    shared = values.gather(sides.straddling(codes(values), fixed)).to_list()
+    if test_data is not None and group != "file" and (theirs := columns.match(group, test_data.table.columns)):
+        tested = {str(value) for value in sides.group_values(test_data, theirs).unique()}
+        shared += [value for value in values.filter(fixed != UNUSED).unique().sort() if str(value) in tested]
+    if shared and not notes:
+        raise sides.refuse_shared(group, shared)
+    if shared:
+        return None, [
+            f"The same {group} is on two sides of the split ({listing(shared)}), so the score is not for a new one."
+        ]
+    return group, notes
+
+
+def _window_and_hop(
+    data: Data, pool: Pool, training: Mask, rate: float | None, options: FitOptions
+) -> tuple[int, int | None]:
+    """What the user gave, or else what the training side suggests. No hop means whole cases."""
+    window = samples(options.window, rate, "--window") if options.window else None
+    hop = samples(options.hop, rate, "--hop") if options.hop else None
+    low, high = spans(pool.stretch_starts)
+    run_low, run_high = spans(pool.stretch_starts | changes(pool.stratum))
+    kept = training[run_low] & (pool.stratum[run_low] >= 0)
+    if not kept.any():
+        raise SensillaError("no row on the training side has a target.")
+    runs, longest = (run_high - run_low)[kept], int((high - low).max())
+    one_label_each = len(run_low) == len(low) == len(data.recordings)
+    are_cases = data.reading.layout == "cases" or data.layout != "series"
+    if hop is None and (
+        are_cases or (one_label_each and window is None and len(runs) >= 8 and runs.max() <= LONGEST_CASE)
+    ):
+        lengths = (high - low)[training[low]]
+        window = window or int(min(lengths.max(), 4 * np.median(lengths)))
+    else:
+        if (
+            window is None
+            and (window := windows.choose_length(runs, pool.stratum[run_low][kept])) < windows.SHORTEST_WINDOW
+        ):
+            raise SensillaError(
+                f"the target holds for only {count(int(np.median(runs)), 'row')} at a time, too few for a window. "
+                "If each row is an example of its own, give --layout table. If devices take turns, give --series."
+            )
+        hop = hop or max(1, window // 2)
+    if window > longest:
+        raise SensillaError(f"{too_short(window, longest)} Give a shorter --window.")
+    if window > windows.MAX_WINDOW:
+        raise SensillaError(
+            f"a window of {window:,} samples is past the limit of {windows.MAX_WINDOW:,}. Give --window."
+        )
+    return window, hop
+
+
+def _check_windows(side: Ints, spec: WindowSpec, needs_test: bool) -> None:
+    folds = np.unique(side[side >= 0])
+    lacking = {
+        "training": len(folds) < 2 and not (side == TRAIN).any(),
+        "validation": not len(folds),
+        "testing": needs_test and not (side == TEST).any(),
+    }
+    if any(lacking.values()):
+        purposes = " or ".join(purpose for purpose, lacks in lacking.items() if lacks)
+        advice = f"no labelled window of {spec.window:,} samples" if spec.hop else "no labelled case"
+        raise SensillaError(
+            f"there is too little data: the split leaves {advice} for {purposes}. "
+            f"{'Give a shorter --window, or add' if spec.hop else 'Add'} more examples of each class."
+        )
+
+
+def _with_runs(training: Examples, fold: Ints, stratum: Ints, whole: bool) -> Examples:
+    """Adds the fold, and the bounds within which augmentation may move a window without changing its label."""
+    cut = training.windows
+    low, high = cut.low, cut.high
+    if not whole:
+        run_low, run_high = spans(changes(stratum))
+        run = np.searchsorted(run_low, cut.start, "right") - 1
+        inside = cut.end <= run_high[run]
+        low = np.where(inside, np.maximum(low, run_low[run]), cut.start)
+        high = np.where(inside, np.minimum(high, run_high[run]), cut.end)
+    return replace(training, facts=training.facts.with_columns(fold=fold, run_low=low, run_high=high))
+
+
+def _test_names(data: Data, test: Examples) -> list[Any]:
+    if "group" in test.facts.columns:
+        return test.facts["group"].unique().sort().to_list()
+    return (
+        test.facts["recording"].unique(maintain_order=True).to_list()
+        if data.layout == "series"
+        else list(data.short_files.values())
+    )
+
+
+def _giveaways(training: Examples, inputs: list[str], kind: type[Task]) -> list[str]:
+    """Points out a channel of which one reading nearly tells the target, by its nearest neighbour in another fold."""
+    strata, fold = kind.strata(training.facts["truth"]), training.facts["fold"].to_numpy()
+    cut, held = training.windows, fold == fold.max()
+    if held.sum() < 10 or np.bincount(strata[held]).max() > 0.9 * held.sum():
+        return []
+    readings = cut.values[(cut.start + cut.end) // 2]
+    found = []
+    for name, channel in zip(inputs, readings.T, strict=True):
+        order = np.argsort(channel[~held])
+        known = channel[~held][order]
+        nearest = np.searchsorted((known[1:] + known[:-1]) / 2, channel[held])
+        if (strata[~held][order][nearest] == strata[held]).mean() >= 0.97:
+            found.append(name)
+    advice = "If it is only known along with the answer, --ignore it."
+    return [f"One reading of {listing(found)} alone nearly predicts the target. {advice}"] if found else []
+
+
+def _how_cut(training: Examples, spec: WindowSpec, options: FitOptions) -> list[str]:
+    lengths = training.windows.high - training.windows.low
+    if spec.hop is None and (lengths != spec.window).any():
+        return [
+            f"Cases have {lengths.min():,} to {lengths.max():,} samples. One shorter than {spec.window:,} is repeated "
+            "to that length; a longer one gets the mean of the windows that cover it."
+        ]
+    if spec.hop and not options.window:
+        return [f"Chose a window of {spec.window:,} samples from how long each label lasts. See --window."]
+    return []
