@@ -12,6 +12,7 @@ from sensilla.budget import Deadline
 from sensilla.data.recordings import Data
 from sensilla.errors import first_line
 from sensilla.formats import read as reader
+from sensilla.machine import rare_collections
 from sensilla.options import FitOptions, PredictOptions, ReadOptions, seconds
 from sensilla.report import Report
 from sensilla.runtime import modelfile
@@ -76,9 +77,10 @@ def fit_model(data: Any, keywords: dict[str, Any], hold_out: bool = True, spent:
     options = FitOptions.of(keywords)
     deadline = Deadline.after((seconds(options.budget, "--budget") if options.budget else math.inf) - spent)
 
-    from sensilla.workflow import fit as workflow  # brings torch in, on the budget's clock
+    with rare_collections():
+        from sensilla.workflow import fit as workflow  # brings torch in, on the budget's clock
 
-    return Model(*workflow.fit(data, options, deadline, module, test_source, hold_out))
+        return Model(*workflow.fit(data, options, deadline, module, test_source, hold_out))
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -15,6 +15,10 @@ from sensilla.options import names
 MAX_CHANNELS = 1024
 
 
+class NoChannelsError(SensillaError):
+    """Fatal to `fit`, but only a finding for `inspect`."""
+
+
 def choose(data: Data, target: str | None, group: str | None) -> tuple[list[str], list[str]]:
     """The input channels, and notes on the columns left out."""
     present = [name for name in data.table.columns if name not in ("file", "row")]
@@ -39,7 +43,9 @@ def choose(data: Data, target: str | None, group: str | None) -> tuple[list[str]
             (left_out[reason] if reason else chosen).append(name)
         notes = [f"Not an input: {listing(left)} ({reason})." for reason, left in left_out.items()]
     if not chosen:
-        raise SensillaError(" ".join(["no column is left to learn from.", *notes, "Name the inputs with --channels."]))
+        raise NoChannelsError(
+            " ".join(["no column is left to learn from.", *notes, "Name the inputs with --channels."])
+        )
     if len(chosen) > MAX_CHANNELS:
         raise SensillaError(
             f"{len(chosen):,} channels are more than the limit of {MAX_CHANNELS:,}. "

@@ -34,8 +34,7 @@ def attach(sheet: Sheet, reading: Reading) -> None:
         axis = sheet.table.select(pl.concat_str(found, separator=" ").alias(axis.name)).to_series()
     axis = _as_time(axis, reading)
     if axis.dtype.is_numeric():
-        unit = sheet.units.get(axis.name) or re.findall(r"[^\W\d_]+", axis.name.lower() + " s")[-2:][0]
-        seconds = axis.cast(pl.Float64) * UNITS.get(unit.lower(), 1)
+        seconds = axis.cast(pl.Float64) * unit_in_seconds(axis.name, sheet.units)
     else:
         seconds = axis.dt.epoch("us") / 1e6
     sheet.table = sheet.table.drop(found[:-1]).with_columns(axis, seconds.fill_nan(None).alias(SECONDS))
@@ -43,6 +42,12 @@ def attach(sheet: Sheet, reading: Reading) -> None:
     if lost := sheet.table[SECONDS].null_count():
         sheet.table = sheet.table.drop_nulls(SECONDS)
         sheet.notes.append(f"Left out {count(lost, 'row')} with no time.")
+
+
+def unit_in_seconds(name: str, units: dict[str, str]) -> float:
+    """The unit of a column of elapsed time, from a unit row or a name such as `time_ms`. Seconds by default."""
+    unit = units.get(name) or re.split(r"[\W_]+|time", name.lower())[-1]
+    return UNITS.get(unit.lower(), 1)
 
 
 def _time_columns(table: pl.DataFrame, reading: Reading) -> list[str]:

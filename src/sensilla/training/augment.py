@@ -28,7 +28,7 @@ class Augmentation:
     def suited_to(cls, channels: list[str], deviations: Floats, window: int) -> "Augmentation":
         triads = find_triads(channels, deviations)
         timed = window >= 16
-        return cls(speed=0.1 * timed, gain=0.2 * timed, rotation=0.25 * bool(triads), triads=triads)
+        return cls(speed=0.08 * timed, gain=0.2 * timed, rotation=0.25 * bool(triads), triads=triads)
 
     @property
     def kinds(self) -> list[str]:
@@ -47,7 +47,8 @@ class Augmentation:
         # One speed serves many examples, which are spread so that every batch has several speeds.
         speeds = min(len(index), SPEEDS_PER_DRAW) if self.speed else 1
         for first in range(speeds):
-            span = round(windows.length * np.exp(self.speed * rng.standard_normal()))
+            # Mostly small changes, as a machine's, and a few large ones, as a person's.
+            span = round(windows.length * np.exp(self.speed * rng.laplace(scale=0.5**0.5)))
             moved = torch.from_numpy(_moved(windows, index[first::speeds], span, rng)).to(device)
             samples[first::speeds] = _stretched(moved, windows.length).mT
         if self.rotation:

@@ -121,7 +121,7 @@ def _spread(job: Job, most: int, rng: np.random.Generator) -> Ints:
 
 
 @torch.no_grad()
-def harmless_kinds(members: list[Member], job: Job, turn: Turn) -> list[str]:
+def harmless_kinds(members: list[Member], job: Job, turn: Turn, margin: float) -> list[str]:
     """The kinds of augmentation that do not clearly raise the held-out loss of a quick ridge model.
 
     Rotation hurts where posture is the signal, gain where loudness is, and speed where pitch is.
@@ -140,5 +140,5 @@ def harmless_kinds(members: list[Member], job: Job, turn: Turn) -> list[str]:
 
     if not held.any() or turn.deadline.passed:
         return []
-    bar = 1.15 * loss([]) + 0.01
+    bar = 1.15 * loss([]) + margin
     return [kind for kind in job.augmentation.kinds if not turn.deadline.passed and loss([kind]) <= bar]

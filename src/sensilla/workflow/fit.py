@@ -53,8 +53,8 @@ def fit(
     if prepared.test is not None:
         with stage("Scoring"):
             test, repeats = _without_repeats(prepared, prepared.test)
-            by = prepared.trained_on.group if "group" in test.facts.columns else None
-            scored = score(predictor, test, prepared.spec.hop is None, by, first.share(1, reserve=0.3))
+            group = prepared.trained_on.group if "group" in test.facts.columns else None
+            scored = score(predictor, test, prepared.spec.hop is None, group, deadline=first.share(1, reserve=0.3))
         summary, mistakes, notes = summary | scored.summary, scored.mistakes, notes + repeats + scored.notes
     if options.refit:
         predictor = _refit(prepared, data, test_data, networks, options, deadline)

@@ -65,6 +65,8 @@ def prepare(
         channels=inputs, units=[data.units.get(name) for name in inputs], rate=rate, window=window, hop=hop
     )
     side, valid_by = sides.draw_folds(pool, side, cross_fit, rng)
+    if hop is None and valid_by == "time":
+        raise SensillaError("there are too few cases to split: most classes need three or more.")
     side = splits.leave_gaps(side, pool.stretch_starts, window if hop else 0)
 
     cut = windows.cut(replace(measured, stretch_starts=pool.stretch_starts | changes(side)), window, hop)

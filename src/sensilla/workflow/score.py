@@ -1,6 +1,6 @@
 """Scoring the saved graph, through the runtime. No torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,21 +28,28 @@ class Scored:
     notes: list[str]
 
 
-def score(predictor: Predictor, examples: Examples, whole: bool, by: str | None, deadline: Deadline = NEVER) -> Scored:
-    """`by` names what the fact `group` holds, if there is one."""
+def score(
+    predictor: Predictor,
+    examples: Examples,
+    whole: bool,
+    group: str | None,
+    by: str | None = None,
+    deadline: Deadline = NEVER,
+) -> Scored:
+    """`group` and `by` name the columns behind the facts `group` and `by`, where the examples have those."""
     total, task = len(examples), predictor.task
     examples, outputs = _run(predictor, examples, whole, deadline)
     truth, cut = examples.facts["truth"], examples.windows
-    clusters, unit = _clusters(examples, whole, by)
+    clusters, unit = _clusters(examples, whole, group)
     scores = task.score(truth, outputs, clusters, len(cut) if whole else cut.covered().sum() / cut.length)
     notes = list(scores.notes)
     if len(examples) < total:
         notes.append(
             f"The budget ran out, so {len(examples):,} of {total:,} test examples were scored, drawn at random."
         )
-    names = examples.facts["group" if by else "recording"]
+    names = examples.facts["by" if by else "group" if group else "recording"]
     groups = []
-    if (by or not whole) and names.n_unique() <= MOST_GROUPS:
+    if (by or group or not whole) and names.n_unique() <= MOST_GROUPS:
         for name, index in pl.DataFrame({"name": names}).with_row_index().group_by("name").all().sort("name").rows():
             groups.append(
                 {"group": name} | task.summary(truth.gather(index), {k: v[index] for k, v in outputs.items()})
@@ -51,7 +58,8 @@ def score(predictor: Predictor, examples: Examples, whole: bool, by: str | None,
         "test": scores.metrics,
         "baseline": scores.baseline,
         "interval_by": unit,
-        "by": by or "recording",
+        "interval_units": len(np.unique(clusters)),
+        "by": by or group or "recording",
         "groups": groups,
         "details": scores.details,
     }
@@ -72,17 +80,18 @@ def evaluate(predictor: Predictor, source: Any, options: PredictOptions, by: str
         seen = learned
         notes.append(f"Every {group} here was trained on, so the score is for new data of a known {group}.")
     if by:
-        group = columns.find(by, data.table.columns, "--by")
-        examples, _ = labelled.for_scoring(data, spec, predictor.task, group)
+        by = columns.find(by, data.table.columns, "--by")
+        values = labelled.for_scoring(data, spec, predictor.task, by)[0].facts["group"]
+        examples = replace(examples, facts=examples.facts.with_columns(by=values))
 
     summary = describe(predictor) | {"test": {"n": 0}, "baseline": {"n": 0}}
     mistakes: list[Excerpt] = []
     if not seen.all():
-        scored = score(predictor, examples[~seen], whole, group)
+        scored = score(predictor, examples[~seen], whole, group, by)
         summary, mistakes, notes = summary | scored.summary, scored.mistakes, notes + scored.notes
     sides = {"train": _among(names, seen), "valid": [], "test": _among(names, ~seen)}
     if seen.any():
-        known = score(predictor, examples[seen], whole, group).summary
+        known = score(predictor, examples[seen], whole, group, by).summary
         summary |= {"seen": known["test"] | {"groups": known["groups"]}}
         which = f" ({listing(sides['train'])})" if names.name == "group" else ""
         notes.append(
@@ -115,9 +124,9 @@ def _run(predictor: Predictor, examples: Examples, whole: bool, deadline: Deadli
     return examples[order[back]], {name: values[back] for name, values in joined(batches).items()}
 
 
-def _clusters(examples: Examples, whole: bool, by: str | None) -> tuple[Ints, str]:
+def _clusters(examples: Examples, whole: bool, group: str | None) -> tuple[Ints, str]:
     """The largest units of which there are several: errors come together within one."""
-    for fact, unit in [("group", by), ("recording", "case" if whole else "recording")]:
+    for fact, unit in [("group", group), ("recording", "case" if whole else "recording")]:
         if unit and examples.facts[fact].n_unique() > 1:
             return codes(examples.facts[fact]), unit
     return np.arange(len(examples)) * TIME_BLOCKS // len(examples), "block of time"

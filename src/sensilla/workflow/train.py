@@ -47,7 +47,7 @@ def train(prepared: Prepared, networks: list[Blueprint], options: FitOptions, de
     with stage("Training") as report, torch.random.fork_rng(), hardware.threads(1):
         torch.manual_seed(options.seed)
         job, notes = _job(prepared, options)
-        kinds = _harmless_kinds(job, Turn(rng, deadline.share(0.2)))
+        kinds = _harmless_kinds(job, Turn(rng, deadline.share(0.2)), prepared.shares_recordings)
         job = replace(job, augmentation=job.augmentation.only(kinds))
         held = _held_out(job, rng, perturbed=prepared.shares_recordings)
         everyone = np.ones(len(held.index), bool)
@@ -121,11 +121,12 @@ def _member(network: Blueprint, job: Job, rng: np.random.Generator) -> Member:
     return Member(encoder, job.objective.width).to(job.device)
 
 
-def _harmless_kinds(job: Job, turn: Turn) -> list[str]:
+def _harmless_kinds(job: Job, turn: Turn, shares_recordings: bool) -> list[str]:
+    """Held-out blocks of a trained-on recording can show an augmentation's cost but never its gain: allow for that."""
     if not job.augmentation.kinds:
         return []
     probes = [_member(blueprint(name, settings), job, turn.rng) for name, settings in PROBE.items()]
-    return ridge.harmless_kinds(probes, job, turn)
+    return ridge.harmless_kinds(probes, job, turn, margin=0.1 if shares_recordings else 0.01)
 
 
 def _held_out(job: Job, rng: np.random.Generator, perturbed: bool) -> HeldOut:

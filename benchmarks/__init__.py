@@ -1,0 +1,1 @@
+"""Sensilla beside its peers. Run `python -m benchmarks DATA`."""

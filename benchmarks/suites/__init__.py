@@ -1,0 +1,1 @@
+"""A module per suite. Each has `run(bench)`, which yields tables."""

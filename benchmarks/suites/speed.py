@@ -1,0 +1,38 @@
+"""Speed under load, in the training loop, and from a cold start."""
+
+import gzip
+import subprocess
+import sys
+from collections.abc import Iterator
+from statistics import median
+
+from benchmarks.commands import FIT
+from benchmarks.harness import SENSILLA, WORKERS, Bench, Table
+
+
+def run(bench: Bench) -> Iterator[Table]:
+    model, small = bench.scratch / "speed.sensilla", bench.scratch / "small.csv"
+    fit = [SENSILLA, "fit", *FIT["watch_exercises"], "--json", "-o", model]
+    quiet = median(bench.time(*fit).seconds for _ in range(bench.seeds))
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as rival:
+        try:
+            busy = median(bench.time(*fit).seconds for _ in range(bench.seeds))
+        finally:
+            rival.kill()
+
+    ours, plain = (
+        median(bench.time(sys.executable, WORKERS / "inception.py", loop).result["rate"] for _ in range(bench.seeds))
+        for loop in ("sensilla", "plain")
+    )
+
+    with gzip.open(bench.data / FIT["watch_exercises"][0], "rt") as lines:
+        small.write_text("".join(next(lines) for _ in range(1001)))
+    commands = [SENSILLA, "predict", model, small], [sys.executable, "-c", "import polars, onnxruntime"]
+    pairs = [[bench.time(*command).seconds for command in commands] for _ in range(15)]
+    cold, imports = map(median, zip(*pairs, strict=True))
+
+    yield Table("speed", ["What", "Sensilla", "Beside", "Ratio"], [
+        ["`fit` with one core kept busy", f"{busy:.1f} s", f"{quiet:.1f} s on a quiet machine", f"{busy / quiet:.2f}"],
+        ["Training InceptionTime", f"{ours:.0f} windows/s", f"{plain:.0f} in a plain float32 `Conv1d` loop", f"{ours / plain:.2f}"],
+        ["Cold `predict`, 1,000 rows", f"{cold:.2f} s", f"{imports:.2f} s to import polars and ONNX Runtime", f"{cold / imports:.2f}"],
+    ])  # fmt: skip

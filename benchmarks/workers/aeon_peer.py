@@ -1,0 +1,71 @@
+"""What a user of aeon would write: read, cut, fit and score. Runs in the peers' environment."""
+
+import json
+import os
+import sys
+import timeit
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import scipy.io
+from aeon.classification import convolution_based
+
+Piece = tuple[np.ndarray, np.ndarray, bool]  # [time, channel], a label for each sample, and whether it is for testing
+
+
+def watch_exercises() -> Iterator[Piece]:
+    for _, rows in pd.read_csv("watch_exercises/watch.csv.gz").groupby("recording"):
+        yield (
+            rows[["ax", "ay", "az", "wx", "wy", "wz"]].to_numpy(),
+            rows["exercise"].to_numpy(str),
+            rows["subject"].iloc[0] >= 8,
+        )
+
+
+def hapt() -> Iterator[Piece]:
+    names = ["run", "subject", "activity", "start", "end"]
+    labels = pd.read_csv("hapt/RawData/labels.txt", sep=" ", names=names).query("activity <= 6")
+    for (run, subject), intervals in labels.groupby(["run", "subject"]):
+        files = [f"hapt/RawData/{sensor}_exp{run:02}_user{subject:02}.txt.gz" for sensor in ("acc", "gyro")]
+        signal = np.hstack([pd.read_csv(file, sep=" ", header=None) for file in files])
+        activity = np.zeros(len(signal), int)
+        for interval in intervals.itertuples():
+            activity[interval.start - 1 : interval.end] = interval.activity
+        for rows in np.split(np.arange(len(signal)), np.flatnonzero(np.diff(activity > 0)) + 1):
+            if activity[rows[0]]:
+                yield signal[rows], activity[rows], subject in (2, 4, 9, 10, 12, 13, 18, 20, 24)
+
+
+def cwru() -> Iterator[Piece]:
+    for path in sorted(Path("cwru").glob("*.mat")):
+        fault, load = path.stem.split("_")
+        if fault != "Normal":
+            (signal,) = (values for name, values in scipy.io.loadmat(path).items() if name.endswith("DE_time"))
+            yield signal, np.full(len(signal), fault), load != "0"
+
+
+def main(data: str, classifier: str, seed: str, mode: str = "score") -> None:
+    read, window, hop = {
+        "watch_exercises": (watch_exercises, 128, 64),
+        "hapt": (hapt, 128, 64),
+        "cwru": (cwru, 1024, 1024),
+    }[data]
+    examples = [
+        (signal[start : start + window].T, labels[start + window // 2], tested)
+        for signal, labels, tested in read()
+        for start in range(0, len(signal) - window + 1, hop)
+    ]
+    X, y, test = map(np.array, zip(*examples, strict=True))
+    model = getattr(convolution_based, f"{classifier}Classifier")(
+        n_jobs=len(os.sched_getaffinity(0)), random_state=int(seed)
+    )
+    model.fit(X[~test], y[~test])
+    if mode == "latency":
+        print(json.dumps({"seconds": np.median(timeit.repeat(lambda: model.predict(X[:1]), number=1, repeat=200))}))
+    else:
+        print(json.dumps({"n": int(test.sum()), "accuracy": np.mean(model.predict(X[test]) == y[test])}))
+
+
+main(*sys.argv[1:])

@@ -1,0 +1,53 @@
+"""The command line: parse options, call the library, print."""
+
+import gc
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+import cyclopts
+import pydantic
+
+from sensilla.errors import SensillaError
+from sensilla.machine import rare_collections
+from sensilla.options import option_error
+
+USER_ERROR, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Runs one command and returns its exit status."""
+    from sensilla.cli.commands import app
+    from sensilla.cli.show import NoteHandler, say
+
+    logger, handler = logging.getLogger("sensilla"), NoteHandler()
+    logger.addHandler(handler)
+    try:
+        app(arguments, exit_on_error=False, print_error=False)
+        sys.stdout.flush()
+    except (SensillaError, cyclopts.CycloptsError) as error:
+        cause = error.__cause__
+        say(
+            f"error: {option_error(cause, []) if isinstance(error, cyclopts.CycloptsError) and isinstance(cause, pydantic.ValidationError) else error}"
+        )
+        return USER_ERROR
+    except MemoryError:
+        say("error: there is not enough memory. Use fewer files or channels, or a longer --hop.")
+        return USER_ERROR
+    except KeyboardInterrupt:
+        say("Interrupted.")
+        return INTERRUPTED
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return BROKEN_PIPE
+    finally:
+        logger.removeHandler(handler)
+    return 0
+
+
+def main() -> None:
+    with rare_collections():
+        status = run(sys.argv[1:])
+        gc.freeze()  # or Python would scan all of torch once more on the way out
+    sys.exit(status)

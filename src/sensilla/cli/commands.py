@@ -1,0 +1,210 @@
+"""The commands. Each imports what it needs, so that `predict` starts quickly."""
+
+import os
+import shlex
+import time
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import App, Parameter
+
+import sensilla
+from sensilla.cli.show import result, say
+from sensilla.errors import SensillaError
+from sensilla.files import check_writable, replacing
+from sensilla.options import FitOptions, PredictOptions, ReadOptions
+
+app = App(
+    name="sensilla",
+    help="From raw sensor recordings to a deep model that is scored honestly. Start with 'sensilla demo'.",
+    version=sensilla.__version__,
+    help_format="plaintext",
+    default_parameter=Parameter(negative=(), show_default=lambda value: str(value) if value else None),
+    result_action="return_value",
+    suppress_keyboard_interrupt=False,
+)
+
+Sources = Annotated[
+    str, Parameter(name="DATA", help="Files, folders, globs or patterns such as 'data/{fault}_{load}.mat'.")
+]
+ModelPath = Annotated[Path, Parameter(help="A .sensilla file.")]
+Config = Annotated[
+    Path | None, Parameter(help="A TOML file whose keys are these options, and 'data'. Typed options win.")
+]
+Json = Annotated[bool | None, Parameter(help="Print one JSON document and nothing else.")]
+Flat = Parameter(name="*")
+
+
+@app.command(sort_key=1)
+def inspect(
+    *data: Sources,
+    options: Annotated[ReadOptions | None, Flat] = None,
+    plot: Annotated[
+        list[Path] | None, Parameter(consume_multiple=(0, 1), help="Draw it, in this HTML file or inspect.html.")
+    ] = None,
+    json: Json = None,
+    config: Config = None,
+) -> None:
+    """Show what was read: recordings, channels, units, rate, gaps and labels."""
+    from sensilla.workflow.inspect import describe
+
+    keywords, own = _settings(
+        config, options, data=data, json=json, plot=(plot or ["inspect.html"])[0] if plot is not None else None
+    )
+    page = _page_path(own["plot"], "--plot")
+    recordings = sensilla.read(own["data"], **keywords)
+    summary = describe(recordings)
+    result("inspect.txt", summary, own["json"])
+    if page and summary["channels"]:
+        from sensilla.report.page import render_recordings
+
+        with replacing(page) as stream:
+            stream.write(render_recordings(recordings, [channel["name"] for channel in summary["channels"]]).encode())
+        say(f"Wrote {page}")
+
+
+@app.command(sort_key=2)
+def fit(
+    *data: Sources,
+    output: Annotated[
+        Path | None, Parameter(alias="-o", help="The model file to write. The report goes beside it.")
+    ] = None,
+    options: Annotated[FitOptions | None, Flat] = None,
+    json: Json = None,
+    config: Config = None,
+) -> None:
+    """Train, calibrate and score a model on held-out data."""
+    started = time.process_time()  # starting Python counts towards --budget too
+    keywords, own = _settings(config, options, data=data, json=json, output=output)
+    if not own["output"]:
+        raise SensillaError("say where to write the model, such as -o model.sensilla.")
+    path = Path(own["output"])
+    page = path.with_name(f"{path.name.removesuffix('.sensilla')}.report.html") if path.name else path
+    _check_model_path(path)
+    check_writable(page)
+
+    from sensilla.api import fit_model
+
+    model = fit_model(own["data"], keywords, spent=started)
+    model.save(path)
+    model.report.save(page)
+    result("report.txt", model.report.summary, own["json"])
+    if not own["json"]:
+        say(f"\nWrote {path} and {page}")
+
+
+@app.command(sort_key=3)
+def predict(
+    model: ModelPath,
+    /,
+    *data: Sources,
+    output: Annotated[
+        Path | None, Parameter(alias="-o", help="A .csv, .parquet or .jsonl file. Default: CSV on standard output.")
+    ] = None,
+    options: Annotated[PredictOptions | None, Flat] = None,
+    json: Json = None,
+    config: Config = None,
+) -> None:
+    """Write a row of answers for each window or case."""
+    from sensilla.runtime import output as writer
+
+    keywords, own = _settings(config, options, data=data, json=json, output=output)
+    path = own["output"] and Path(own["output"])
+    if path:
+        writer.check_destination(path)
+    answers = sensilla.load(model).predict(own["data"], **keywords)
+    if not path:
+        print(answers.write_json() + "\n" if own["json"] else writer.for_spreadsheets(answers).write_csv(), end="")
+    elif path.exists() and any(
+        os.path.exists(name) and path.samefile(name) for name in [*own["data"], *answers["file"].unique()]
+    ):
+        raise SensillaError(f"-o {path} is one of the data files, which would be lost. Choose another name.")
+    else:
+        writer.write(answers, path)
+
+
+@app.command(sort_key=4)
+def evaluate(
+    model: ModelPath,
+    /,
+    *data: Sources,
+    by: Annotated[
+        str | None, Parameter(help="A column with a score for each of its values. Default: the group.")
+    ] = None,
+    output: Annotated[Path | None, Parameter(alias="-o", help="An HTML file for the report.")] = None,
+    options: Annotated[PredictOptions | None, Flat] = None,
+    json: Json = None,
+    config: Config = None,
+) -> None:
+    """Score a model on labelled data, apart from what it was trained on."""
+    keywords, own = _settings(config, options, data=data, json=json, output=output, by=by)
+    page = _page_path(own["output"], "-o")
+    report = sensilla.load(model).evaluate(own["data"], by=own["by"], **keywords)
+    result("report.txt", report.summary, own["json"])
+    if page:
+        report.save(page)
+
+
+@app.command(name="list", sort_key=5)
+def catalogue(
+    kind: Literal["networks", "tasks", "strategies", "formats"] | None = None, /, *, json: Json = None
+) -> None:
+    """Print the catalogue and what each part supports."""
+    from sensilla.catalogue import KINDS, entries
+
+    found = {own: entries(own) for own in ([kind] if kind else KINDS)}
+    result("catalogue.txt", found if json else {"kinds": found}, bool(json))
+
+
+@app.command(sort_key=0)
+def demo(
+    *,
+    output: Annotated[Path, Parameter(alias="-o", help="The folder for the data, the model and the report.")] = Path(
+        "sensilla-demo"
+    ),
+    json: Json = None,
+) -> None:
+    """Run the main job on real smartwatch data, and say what to try next."""
+    from sensilla.demo import OPTIONS, copy_data
+
+    data, model = str(copy_data(output)), str(output / "watch.sensilla")
+    typed = [word for name, value in OPTIONS.items() for word in (f"--{name}", value)]
+    say("Ten people did seven shoulder exercises wearing a smartwatch. Can a model name the exercise for a new person?")
+    say(f"\n$ {shlex.join(['sensilla', 'fit', data, *typed, '-o', model])}\n")
+    fit(data, output=Path(model), options=FitOptions.of(OPTIONS), json=json)
+    say("\nOpen the report in a browser. Then try:")
+    for words in (["inspect", data, "--plot"], ["predict", model, data], ["evaluate", model, data, "--by", "side"]):
+        say(f"  sensilla {shlex.join(words)}")
+    say("  sensilla fit YOUR.csv --target COLUMN --group COLUMN -o yours.sensilla")
+
+
+def _settings(config: Path | None, options: ReadOptions | None, **own: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The library's keywords and the command's own settings: as typed, or else from `--config`."""
+    try:
+        keywords = tomllib.loads(config.read_text("utf-8-sig")) if config else {}
+    except (OSError, ValueError) as error:
+        raise SensillaError(f"--config {config}: {getattr(error, 'strerror', None) or error}.") from error
+    keywords = {key.replace("-", "_"): value for key, value in keywords.items()}
+    saved = {name: keywords.pop(name, None) for name in own}
+    own = {name: value or saved[name] for name, value in own.items()}
+    if not own["data"]:
+        raise SensillaError("name the data: a file, a folder, a glob or a pattern.")
+    own["data"] = [own["data"]] if isinstance(own["data"], str) else own["data"]
+    return keywords | (options.model_dump(exclude_unset=True) if options else {}), own
+
+
+def _page_path(name: str | Path | None, option: str) -> Path | None:
+    if not name:
+        return None
+    path = Path("inspect.html" if name is True else name)  # type: ignore[comparison-overlap]
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise SensillaError(f"{option} {path}: the page's name must end in .html.")
+    check_writable(path)
+    return path
+
+
+def _check_model_path(path: Path) -> None:
+    check_writable(path)
+    if path.is_file() and path.stat().st_size and path.suffix != ".sensilla":
+        raise SensillaError(f"-o {path} exists and may be data. Choose another name, or one that ends in .sensilla.")

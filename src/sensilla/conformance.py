@@ -1,0 +1,97 @@
+"""Proof that a part works in the whole workflow. Run it on your own: `check(network="mine")`."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sensilla import api
+from sensilla.export.onnx import check_parity
+from sensilla.networks import NETWORKS
+from sensilla.objectives.model import Ensemble
+from sensilla.strategies import STRATEGIES
+from sensilla.tasks import TASKS
+from sensilla.workflow.package import restore
+
+PLAIN = {"task": "classify", "network": "cnn", "strategy": "supervised"}
+
+
+class ConformanceError(AssertionError):
+    pass
+
+
+def combinations() -> Iterator[dict[str, str]]:
+    """Every registered task, network and strategy, each with plain choices for the other two."""
+    yield PLAIN
+    for registry in (TASKS, NETWORKS, STRATEGIES):
+        yield from (PLAIN | {registry.kind: part.name} for part in registry if part.name != PLAIN[registry.kind])
+
+
+def check_all() -> None:
+    for combination in combinations():
+        check(**combination)
+
+
+def check(task: str = PLAIN["task"], network: str = PLAIN["network"], strategy: str = PLAIN["strategy"]) -> None:
+    """Raises `ConformanceError` unless it learns, saves, loads, agrees with its graph and does what it declares."""
+    rng = np.random.default_rng(0)
+    data, options = TASKS[task].value.exercise(rng)
+    model = api.fit(data, task=task, network=network, strategy=strategy, **options)
+    _require(model.predictor.task.has_learned(model.report["test"]), f"it does not learn: {model.report['test']}")
+
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(path := Path(folder) / "model.sensilla")
+        loaded = api.load(path)
+    _require(loaded.predict(data).equals(model.predict(data)), "its answers change once it is saved and loaded")
+
+    ensemble, spec = restore(loaded.predictor), loaded.predictor.spec
+    signal = data.select(spec.channels).to_numpy().astype(np.float32).T
+    windows = np.stack(
+        [signal[:, start : start + spec.window] for start in rng.integers(signal.shape[1] - spec.window, size=5)]
+    )
+    try:
+        check_parity(ensemble, loaded.predictor.graph, windows)
+    except ValueError as error:
+        raise ConformanceError(f"rebuilt from its saved weights, {error}") from error
+
+    scaled = ensemble.scaling(torch.from_numpy(signal[np.newaxis, :, : 8 * spec.window]))
+    for claim in NETWORKS[network.partition(":")[0]].supports:
+        _require(claim in PROOFS, f"it declares {claim!r}, which is not one of {', '.join(PROOFS)}")
+        PROOFS[claim](ensemble, scaled, spec.window)
+
+
+def _require(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise ConformanceError(otherwise)
+
+
+def _prove_differentiable(ensemble: Ensemble, scaled: Tensor, window: int) -> None:
+    for member in ensemble.members:
+        signal = scaled[..., :window].clone().requires_grad_()
+        raw = member(signal)[0, 0]
+        gradient = torch.autograd.grad(raw, signal, allow_unused=True)[0] if raw.requires_grad else None
+        is_useful = gradient is not None and bool(gradient.isfinite().all() and gradient.any())
+        _require(is_useful, "it declares 'differentiable', but gives its input no gradient")
+
+
+@torch.no_grad()
+def _prove_streams(ensemble: Ensemble, scaled: Tensor, window: int) -> None:
+    """A window's feature maps must be a slice of the whole recording's, wherever its stride allows it to start."""
+    for encoder in (member.get_submodule("encoder") for member in ensemble.members):
+        for place, (track, whole) in enumerate(zip(encoder.tracks, encoder(scaled), strict=True)):  # type: ignore[arg-type]
+            _require(bool(track.stride and track.field), "it declares 'streams', but a track has no stride or field")
+            steps = (window - track.field) // track.stride + 1
+            for first in (0, 3):
+                own = encoder(scaled[..., first * track.stride :][..., :window])[place]
+                shared = whole[..., first : first + steps]
+                agrees = own.shape == shared.shape and torch.allclose(own, shared, rtol=1e-3, atol=1e-3)
+                _require(agrees, "it declares 'streams', but a window's features differ from the whole recording's")
+
+
+PROOFS: dict[str, Callable[[Ensemble, Tensor, int], None]] = {
+    "differentiable": _prove_differentiable,
+    "streams": _prove_streams,
+}

@@ -1,0 +1,85 @@
+"""Sensilla as a scikit-learn estimator, on [case, channel, time] arrays."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
+
+from sensilla.api import fit_model
+from sensilla.data.columns import numbered
+from sensilla.errors import SensillaError
+
+
+class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Takes [case, channel, time], [case, time], or a list of [channel, time] arrays of unequal length.
+
+    It learns from every case that it is given, and so has no score of its own. `model_` is the fitted model.
+    """
+
+    def __init__(
+        self,
+        network: Any = "auto",
+        strategy: str = "supervised",
+        epochs: float | None = None,
+        budget: str | float | None = None,
+        device: str | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.network = network
+        self.strategy = strategy
+        self.epochs = epochs
+        self.budget = budget
+        self.device = device
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """`groups` keeps each subject or machine whole while members are weighed and calibrated."""
+        cases, labels = _cases(X), column_or_1d(y, warn=True)
+        check_consistent_length(cases, labels, groups)
+        check_classification_targets(labels)
+        self.classes_, encoded = np.unique(labels, return_inverse=True)
+        arrays = {"cases": cases, "label": encoded}
+        options = self.get_params(deep=False) | {
+            "target": "label",
+            "task": "classify",
+            "channels": numbered(cases.shape[1]),
+        }
+        state = options.pop("random_state")
+        options["seed"] = state if isinstance(state, int) else int(check_random_state(state).randint(2**31))
+        if groups is not None:
+            arrays["group"], options["group"] = np.unique(np.asarray(groups), return_inverse=True)[1], "group"
+        self.model_ = fit_model(arrays, options, hold_out=False)
+        return self
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        check_is_fitted(self)
+        predictor = self.model_.predictor
+        known = predictor.run(*predictor.cut_array(_cases(X)))["probabilities"].astype(np.float64)
+        probabilities = np.zeros((len(known), len(self.classes_)))
+        probabilities[:, predictor.task.model_dump()["classes"]] = known
+        return probabilities / probabilities.sum(axis=1, keepdims=True)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = tags.input_tags.allow_nan = True
+        return tags
+
+
+def _cases(X: Any) -> NDArray[np.float32]:
+    """[case, channel, time], with short cases padded by NaN."""
+    if isinstance(X, list | tuple) and len(X):
+        cases = [np.atleast_2d(np.asarray(case, np.float32)) for case in X]
+        longest = max(case.shape[1] for case in cases)
+        X = [np.pad(case, [(0, 0), (0, longest - case.shape[1])], constant_values=np.nan) for case in cases]
+    array = np.asarray(X, np.float32)
+    if array.ndim not in (2, 3) or not array.size:
+        raise SensillaError(f"X has shape {array.shape}, but must be [case, channel, time] or [case, time].")
+    return array if array.ndim == 3 else array[:, np.newaxis]

@@ -1,0 +1,90 @@
+"""What was read, as `inspect` shows it."""
+
+from datetime import datetime
+from typing import Any
+
+import polars as pl
+
+from sensilla.data import channels, clock, columns, signals
+from sensilla.data.recordings import Data, changes, codes, spans
+from sensilla.workflow.sides import group_column
+
+MOST_LABELS = 100
+
+
+def describe(data: Data) -> dict[str, Any]:
+    target = data.reading.target and columns.find(data.reading.target, data.table.columns, "--target")
+    group, _ = group_column(data, target)
+    try:
+        inputs, notes = channels.choose(data, target, group)
+    except channels.NoChannelsError as error:
+        inputs, notes = [], [f"Nothing was measured: {error}"]
+    measured = data.table.select(inputs).cast(pl.Float64)
+    return {
+        "layout": data.layout,
+        "files": len(data.short_files),
+        "samples": data.table.height,
+        "time": data.time,
+        "rate": signals.usual_rate(data),
+        "group": group,
+        "channels": [
+            {
+                "name": column.name,
+                "unit": data.units.get(column.name),
+                "lowest": column.min(),
+                "mean": column.mean(),
+                "highest": column.max(),
+                "missing": column.null_count(),
+            }
+            for column in measured
+        ],
+        "labels": _labels(data, target, inputs),
+        "recordings": _recordings(data, measured),
+        "notes": data.notes + notes,
+    }
+
+
+def _recordings(data: Data, measured: pl.DataFrame) -> list[dict[str, Any]]:
+    """A file of cases is one entry, whose rows are its cases."""
+    are_series = data.layout == "series"
+    begins = changes(data.recording if are_series else codes(data.table["file"]))
+    low, high = spans(begins)
+    firsts = measured.group_by(pl.Series("__entry", begins.cumsum()), maintain_order=True).agg(
+        pl.all().drop_nulls().first()
+    )
+    heads = data.table.select("file", *data.keys)[low].to_dicts()
+    starts = data.table[data.time].gather(low).to_list() if data.time else [None] * len(low)
+    unit, entries = clock.unit_in_seconds(data.time or "", data.units), []
+    for head, start, first, begin, end in zip(
+        heads, starts, firsts.rows() or [(0,)] * len(low), low, high, strict=True
+    ):
+        index = int(data.recording[begin])
+        recording = data.recordings[index]
+        entries.append(
+            head
+            | {
+                "name": data.recording_names[index] if are_series else data.short_files[head["file"]],
+                "rows": int(end - begin if are_series else data.recording[end - 1] - index + 1),
+                "start": start.isoformat() if isinstance(start, datetime) else start and start * unit,
+                "rate": recording.rate,
+                "gaps": [{"row": gap.row, "seconds": gap.seconds} for gap in recording.gaps],
+                "channels": [
+                    {"name": name, "unit": data.units.get(name), "first": value}
+                    for name, value in zip(measured.columns, first[1:], strict=True)
+                ],
+            }
+        )
+    return entries
+
+
+def _labels(data: Data, target: str | None, inputs: list[str]) -> dict[str, list[dict[str, Any]]]:
+    """The balance of the target, or without one, of each column that could be it."""
+    others = [name for name in data.table.columns if name not in (*inputs, "file", "row", data.time)]
+    likely = [name for name in others if data.roles.get(name) != "series" and not columns.GROUP.fullmatch(name)]
+    balance = {}
+    for name in [target] if target else likely:
+        column = data.table[name]
+        if not column.dtype.is_nested() and 0 < column.drop_nulls().n_unique() <= MOST_LABELS:
+            counts = columns.as_names(column).alias("value").value_counts(name="rows")
+            balance[name] = counts.sort("rows", "value", descending=[True, False]).to_dicts()
+    return balance
