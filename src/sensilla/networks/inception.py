@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from sensilla.networks import NETWORKS, Encoder, Shape, Track
-from sensilla.networks.blocks import as_image, conv
+from sensilla.networks.blocks import MaxOfThree, as_image, conv
 
 MODULES_PER_SHORTCUT = 3
 
@@ -21,7 +21,7 @@ class InceptionModule(nn.Module):
         self.convs = nn.ModuleList(
             conv(filters if inputs > 1 else 1, filters, size, padding=size // 2) for size in sizes
         )
-        self.pooled = nn.Sequential(nn.MaxPool2d((1, 3), 1, (0, 1)), conv(inputs, filters, 1))
+        self.pooled = nn.Sequential(MaxOfThree(), conv(inputs, filters, 1))
         self.norm = nn.BatchNorm2d(4 * filters)
 
     def forward(self, image: Tensor) -> Tensor:

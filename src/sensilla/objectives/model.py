@@ -10,9 +10,10 @@ from sensilla.data.recordings import Floats
 from sensilla.networks import Encoder, Pool
 
 # Each is a function of a sum or a maximum, so pools of neighbouring blocks can be merged.
+# In training they are spelt so that gradients come back channels-last, as the convolutions want them.
 POOLS: dict[Pool, Callable[[Tensor], Tensor]] = {
-    "mean": lambda track: track.mean(dim=2),
-    "max": lambda track: track.max(dim=2).values if track.requires_grad else track.amax(dim=2),
+    "mean": lambda track: track.mT.mean(dim=1) if track.requires_grad else track.mean(dim=2),
+    "max": lambda track: track.mT.max(dim=1).values if track.requires_grad else track.amax(dim=2),
     "log_mean": lambda track: track.mean(dim=2).log(),
     "root_mean": lambda track: (track.mean(dim=2) + 1e-2).sqrt(),
 }

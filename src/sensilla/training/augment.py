@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 import torch
@@ -28,14 +29,14 @@ class Augmentation:
     def suited_to(cls, channels: list[str], deviations: Floats, window: int) -> "Augmentation":
         triads = find_triads(channels, deviations)
         timed = window >= 16
-        return cls(speed=0.08 * timed, gain=0.2 * timed, rotation=0.25 * bool(triads), triads=triads)
+        return cls(speed=0.1 * timed, gain=0.2 * timed, rotation=0.25 * bool(triads), triads=triads)
 
     @property
-    def kinds(self) -> list[str]:
-        return [kind for kind in ("speed", "gain", "rotation") if getattr(self, kind)]
+    def strengths(self) -> dict[str, float]:
+        return {kind: strength for kind in ("speed", "gain", "rotation") if (strength := getattr(self, kind))}
 
-    def only(self, kinds: list[str]) -> "Augmentation":
-        return replace(Augmentation(triads=self.triads), **{kind: getattr(self, kind) for kind in kinds})
+    def at(self, strengths: dict[str, float]) -> "Augmentation":
+        return Augmentation(**strengths, triads=self.triads)
 
     def draw(self, windows: Windows, index: Ints, rng: np.random.Generator, device: torch.device) -> Tensor:
         """[example, channel, time], each window also moved by up to half its length."""
@@ -46,9 +47,9 @@ class Augmentation:
         samples = torch.empty(len(index), windows.length, windows.values.shape[1], device=device)
         # One speed serves many examples, which are spread so that every batch has several speeds.
         speeds = min(len(index), SPEEDS_PER_DRAW) if self.speed else 1
-        for first in range(speeds):
-            # Mostly small changes, as a machine's, and a few large ones, as a person's.
-            span = round(windows.length * np.exp(self.speed * rng.laplace(scale=0.5**0.5)))
+        quantiles = (rng.permutation(speeds) + rng.uniform(0.02, 0.98, speeds)) / speeds
+        for first, quantile in enumerate(quantiles):
+            span = round(windows.length * np.exp(self.speed * NormalDist().inv_cdf(quantile)))
             moved = torch.from_numpy(_moved(windows, index[first::speeds], span, rng)).to(device)
             samples[first::speeds] = _stretched(moved, windows.length).mT
         if self.rotation:

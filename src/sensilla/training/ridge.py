@@ -1,7 +1,7 @@
 """The closed-form learner: ridge regression on a fixed encoder's features, from sums kept for each fold."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -87,7 +87,7 @@ def fit(member: Member, job: Job, held: HeldOut, turn: Turn) -> Tensor:
     """Sets the head, and returns the outputs for the held-out examples, each from the other folds."""
     design = Design.of(member.eval().features, job, turn.rng)
     sums = Sums.empty(design, job)
-    index = turn.rng.permutation(_spread(job, MOST_ROWS // 3, turn.rng))
+    index = turn.rng.permutation(spread(job, MOST_ROWS // 3, turn.rng))
     copies = int(np.clip(USUAL_ROWS // len(index), min(3, MOST_ROWS // len(index) - 1), 12))
     deadline, chunks = turn.deadline.share(0.6), job.chunks(index)
     for number, chunk in enumerate(chunks):
@@ -113,32 +113,8 @@ def fit(member: Member, job: Job, held: HeldOut, turn: Turn) -> Tensor:
     return tried[best]
 
 
-def _spread(job: Job, most: int, rng: np.random.Generator) -> Ints:
+def spread(job: Job, most: int, rng: np.random.Generator) -> Ints:
     """At most this many examples, with the rare kinds kept for as long as possible."""
     if len(job.fold) <= most:
         return np.arange(len(job.fold))
     return np.argsort(rng.random(len(job.fold)) / job.objective.emphasis(job.targets).numpy())[:most]
-
-
-@torch.no_grad()
-def harmless_kinds(members: list[Member], job: Job, turn: Turn, margin: float) -> list[str]:
-    """The kinds of augmentation that do not clearly raise the held-out loss of a quick ridge model.
-
-    Rotation hurts where posture is the signal, gain where loudness is, and speed where pitch is.
-    """
-    design = Design.of(lambda scaled: torch.cat([member.features(scaled) for member in members], dim=1), job, turn.rng)
-    index = _spread(job, int(np.clip(job.windows.batch_size(2**20), 128, 1200)), turn.rng)
-    held = job.fold[index] >= 0
-    clean, base = in_batches(design, job.scaled(index)), Sums.empty(design, job)
-    base.add(clean, job, index, weight=0.5)
-
-    def loss(kinds: list[str]) -> float:
-        sums, varied = Sums.empty(design, job), replace(job, augmentation=job.augmentation.only(kinds))
-        sums.add(in_batches(design, varied.scaled(index, turn.rng)), job, index)
-        raw = (base + sums).held_out(PENALTIES[1], clean[held], job.fold[index][held])
-        return job.objective.held_out_loss(raw, job.targets[index][held].to(job.device))
-
-    if not held.any() or turn.deadline.passed:
-        return []
-    bar = 1.15 * loss([]) + margin
-    return [kind for kind in job.augmentation.kinds if not turn.deadline.passed and loss([kind]) <= bar]

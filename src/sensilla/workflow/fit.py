@@ -83,7 +83,7 @@ def _learn(
     summary = describe(predictor) | {
         "examples": len(prepared.training),
         "members": calibrated.families,
-        "augmentations": trained.job.augmentation.kinds,
+        "augmentations": trained.job.augmentation.strengths,
         "graph_difference": parity,
         "seed": options.seed,
     }

@@ -16,13 +16,13 @@ from sensilla.objectives.model import Member, Scaling
 from sensilla.options import FitOptions
 from sensilla.progress import stage
 from sensilla.strategies import STRATEGIES
-from sensilla.training import gradient, hardware, ridge
+from sensilla.training import gradient, hardware, probe, ridge
 from sensilla.training.augment import Augmentation
 from sensilla.training.job import HeldOut, Job, Turn
 from sensilla.workflow.prepare import Prepared
 
 MOST_HELD_OUT, HELD_OUT_VALUES = 8000, 2**23
-PROBE = {"kernels": {"count": 192}, "spectral": {}}
+MILD = 0.25  # of the full augmentation: how far another recording is taken to differ
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,10 @@ def train(prepared: Prepared, networks: list[Blueprint], options: FitOptions, de
     with stage("Training") as report, torch.random.fork_rng(), hardware.threads(1):
         torch.manual_seed(options.seed)
         job, notes = _job(prepared, options)
-        kinds = _harmless_kinds(job, Turn(rng, deadline.share(0.2)), prepared.shares_recordings)
-        job = replace(job, augmentation=job.augmentation.only(kinds))
         held = _held_out(job, rng, perturbed=prepared.shares_recordings)
+        if job.augmentation.strengths:
+            probes = [_member(blueprint(name, settings), job, rng) for name, settings in probe.NETWORKS.items()]
+            job = replace(job, augmentation=probe.harmless(probes, job, held, Turn(rng, deadline.share(0.2))))
         everyone = np.ones(len(held.index), bool)
         work: list[Callable[[Turn], Tensor]] = []
         plans = []
@@ -121,17 +122,11 @@ def _member(network: Blueprint, job: Job, rng: np.random.Generator) -> Member:
     return Member(encoder, job.objective.width).to(job.device)
 
 
-def _harmless_kinds(job: Job, turn: Turn, shares_recordings: bool) -> list[str]:
-    """Held-out blocks of a trained-on recording can show an augmentation's cost but never its gain: allow for that."""
-    if not job.augmentation.kinds:
-        return []
-    probes = [_member(blueprint(name, settings), job, turn.rng) for name, settings in PROBE.items()]
-    return ridge.harmless_kinds(probes, job, turn, margin=0.1 if shares_recordings else 0.01)
-
-
 def _held_out(job: Job, rng: np.random.Generator, perturbed: bool) -> HeldOut:
     """Later parts of trained-on recordings are too easy to tell members apart, unless perturbed."""
     most = int(np.clip(job.windows.batch_size(HELD_OUT_VALUES), 256, MOST_HELD_OUT))
     index = rng.permutation(np.flatnonzero(job.fold >= 0))[:most]
+    mild = job.augmentation.at({kind: MILD * full for kind, full in job.augmentation.strengths.items()})
+    job = replace(job, augmentation=mild)
     scaled = torch.cat([job.scaled(chunk, rng if perturbed else None).mT for chunk in job.chunks(index)]).mT
     return HeldOut(index, scaled, job.targets[index].to(job.device), job.fold[index])
