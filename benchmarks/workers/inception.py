@@ -13,7 +13,7 @@ from sensilla.options import FitOptions
 from sensilla.workflow.prepare import Prepared, prepare
 from sensilla.workflow.train import train
 
-OPTIONS = FitOptions.of({"test": "subject >= 8", "window": 128, "hop": 64, "epochs": 6})
+OPTIONS = FitOptions.of({"test": "subject >= 8", "window": 128, "hop": 64, "epochs": 40})
 BATCH = 64
 
 
@@ -41,7 +41,7 @@ class PlainBlock(nn.Module):
         return (self.stack(signal) + self.shortcut(signal)).relu()
 
 
-def plain_rate(prepared: Prepared, warm_up: int = 3, steps: int = 30) -> float:
+def plain_rate(prepared: Prepared, warm_up: int = 3, steps: int = 100) -> float:
     """The steady rate of the loop alone: no augmentation, validation or start-up."""
     windows = torch.from_numpy(prepared.training.windows.gather(slice(None))).contiguous()
     targets = torch.from_numpy(prepared.task.encode(prepared.training.facts["truth"]))

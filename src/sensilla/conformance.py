@@ -85,7 +85,7 @@ def _prove_streams(ensemble: Ensemble, scaled: Tensor, window: int) -> None:
             _require(bool(track.stride and track.field), "it declares 'streams', but a track has no stride or field")
             steps = (window - track.field) // track.stride + 1
             for first in (0, 3):
-                own = encoder(scaled[..., first * track.stride :][..., :window])[place]
+                own = list(encoder(scaled[..., first * track.stride :][..., :window]))[place]
                 shared = whole[..., first : first + steps]
                 agrees = own.shape == shared.shape and torch.allclose(own, shared, rtol=1e-3, atol=1e-3)
                 _require(agrees, "it declares 'streams', but a window's features differ from the whole recording's")

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from sensilla.data import columns
@@ -70,7 +71,7 @@ def _end_of_table(text: str, start: int, grid: Grid) -> tuple[int, list[str]]:
 def _parse(body: str, dialect: Dialect) -> pl.DataFrame:
     grid = dialect.grid
     separator = grid.separator
-    if separator == " " and (body[0] == " " or any(odd in body for odd in ("  ", "\n ", "\t"))):
+    if separator == " " and _has_uneven_spaces(body):
         body = "\n".join(" ".join(line.split()) for line in body.split("\n"))
     if f'{separator} "' in body[:HEAD_CHARACTERS]:
         body = body.replace(f'{separator} "', f'{separator}"')
@@ -100,6 +101,11 @@ def _parse(body: str, dialect: Dialect) -> pl.DataFrame:
     if all(column.has_nulls() for column in table):
         table = table.filter(~pl.all_horizontal(pl.all().is_null()))
     return table
+
+
+def _has_uneven_spaces(body: str) -> bool:
+    characters = np.frombuffer(f"\n{body}".encode(), np.uint8)
+    return "\t" in body or bool(((characters[1:] == ord(" ")) & (characters[:-1] <= ord(" "))).any())
 
 
 def _number_type(grid: Grid, place: int) -> pl.DataType | None:

@@ -2,7 +2,9 @@
 
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from sensilla.formats import FORMATS, sources
 from sensilla.formats.arrays import from_arrays
 from sensilla.formats.layouts import arranged
 from sensilla.formats.text import read_text
+from sensilla.machine import cores
 from sensilla.options import ReadOptions
 
 
@@ -32,7 +35,12 @@ def read(source: Any, options: ReadOptions, remembered: Reading | None = None) -
     notes: list[str] = []
     if all(isinstance(item, str | os.PathLike) for item in items):
         found = sources.find([os.fspath(item) for item in items], reading.pattern, skip=reading.labels)
-        raw = [replace(_from_file(path, reading), file=path, fields=fields) for path, fields in found.files.items()]
+        with ThreadPoolExecutor(cores()) as pool:
+            loaded = pool.map(partial(_from_file, reading=reading), found.files)
+            raw = [
+                replace(sheet, file=path, fields=found.files[path])
+                for path, sheet in zip(found.files, loaded, strict=True)
+            ]
         reading, notes = reading.model_copy(update={"pattern": found.pattern or reading.pattern}), found.notes
     else:
         raw = [_from_memory(item, reading) for item in items]

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, get_type_hints
 
@@ -51,7 +52,7 @@ class Encoder(nn.Module):
     recipe = Recipe()
     tracks: list[Track]
 
-    def forward(self, signal: Tensor) -> list[Tensor]:
+    def forward(self, signal: Tensor) -> Iterable[Tensor]:
         """[batch, channel, time], already scaled -> a [batch, width, step] map for each track."""
         raise NotImplementedError
 

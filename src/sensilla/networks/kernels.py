@@ -1,6 +1,7 @@
 """Random convolution kernels, pooled."""
 
 import math
+from collections.abc import Iterator
 from typing import Annotated
 
 import numpy as np
@@ -51,10 +52,13 @@ class Kernels(Encoder):
             bank.weight *= gain.view(-1, 1, 1, 1)
             bank.bias.copy_(-drawn * gain)
 
-    def forward(self, signal: Tensor) -> list[Tensor]:
+    def forward(self, signal: Tensor) -> Iterator[Tensor]:
+        """One map at a time, so that each is pooled while it is still in the processor's cache."""
         image = as_image(signal)
-        responses = (bank(image).squeeze(2) for bank in self.banks)
-        return [track for response in responses for track in (nn.functional.hardtanh(response), response.relu())]
+        for bank in self.banks:
+            response = bank(image).squeeze(2)
+            yield nn.functional.hardtanh(response)
+            yield response.relu()
 
 
 def _bank(channels: int, width: int, taps: int, stride: int, dilation: int) -> nn.Conv2d:

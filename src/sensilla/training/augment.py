@@ -80,12 +80,14 @@ def _stretched(signal: Tensor, length: int) -> Tensor:
     if span == length:
         return signal
 
-    def line(steps: int) -> Tensor:  # taken out first, so that the ends meet and do not ring
-        along = torch.arange(steps, device=signal.device) * (span / steps / (span - 1))
-        return torch.addcmul(signal[..., :1], signal[..., -1:] - signal[..., :1], along)
-
-    spectrum = torch.fft.rfft(signal - line(span), norm="forward")
-    return torch.fft.irfft(spectrum, length, norm="forward") + line(length)
+    # The slope is taken out first, so that the ends meet and do not ring.
+    signal = signal.contiguous()
+    slope, steps = (
+        (signal[..., -1:] - signal[..., :1]) / (span - 1),
+        torch.arange(max(span, length), device=signal.device),
+    )
+    spectrum = torch.fft.rfft(signal - slope * steps[:span], norm="forward")
+    return torch.fft.irfft(spectrum, length, norm="forward") + slope * (steps[:length] * (span / length))
 
 
 def find_triads(channels: list[str], deviations: Floats) -> tuple[tuple[int, ...], ...]:

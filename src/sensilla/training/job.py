@@ -16,7 +16,7 @@ from sensilla.objectives.model import Member, Scaling
 from sensilla.training.augment import Augmentation
 
 CHUNK_VALUES = 2**19  # gathered and augmented at once
-FORWARD_SAMPLES = 2**12  # run at once, so that feature maps stay in the processor's cache
+FORWARD_SAMPLES = 2**13  # run at once, so that feature maps stay in the processor's cache
 
 
 class Strategy(ABC):

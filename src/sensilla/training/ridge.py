@@ -14,6 +14,7 @@ from sensilla.training.job import HeldOut, Job, Turn, in_batches
 PENALTIES = (0.003, 0.03, 0.3)
 MOST_ROWS, USUAL_ROWS = 24_000, 8_000
 CLEAN_SHARE = 0.25
+BAND = 320
 BIAS_FEATURE = 10.0  # large, so that the penalty spares the intercept
 
 
@@ -39,7 +40,7 @@ class Design:
 class Sums:
     """The normal equations of each fold. The last place holds the examples that no fold holds out."""
 
-    gram: Tensor  # [fold, feature, feature]
+    gram: Tensor  # [fold, feature, feature]; only the lower triangle is filled, as Cholesky reads no more
     cross: Tensor  # [fold, feature, output]
 
     @classmethod
@@ -59,7 +60,8 @@ class Sums:
         for fold in np.unique(job.fold[index]):
             inside = job.fold[index] == fold
             own = rows[inside]
-            self.gram[fold].addmm_(own.T, own)
+            for low in range(0, own.shape[1], BAND):
+                self.gram[fold, low : low + BAND, : low + BAND].addmm_(own.T[low : low + BAND], own[:, : low + BAND])
             self.cross[fold].addmm_(own.T, wanted[inside])
 
     def solve(self, penalty: float, without: int | None = None) -> Tensor:
