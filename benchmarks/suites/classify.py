@@ -24,7 +24,8 @@ def run(bench: Bench) -> Iterator[Table]:
             raise SystemExit(f"{name}: Sensilla scored {scores[0]['n']} windows and the peer {peer_scores[0]['n']}.")
         quality.append([
             f"`{name}`", f"{scores[0]['n']:,}", _accuracies(scores), f"{peer} {_accuracies(peer_scores)}",
-            f"{mean(score['calibration_error'] for score in scores):.3f}", f"{mean(score['coverage'] for score in scores):.3f}",
+            f"{mean(score['calibration_error'] for score in scores):.3f}",
+            f"{mean(score['coverage'] for score in scores):.3f}",
         ])  # fmt: skip
         seconds, peer_seconds = (median(run.seconds for run in runs) for runs in (ours, theirs))
         memory, peer_memory = (median(run.peak_gb for run in runs) for runs in (ours, theirs))

@@ -31,8 +31,14 @@ def run(bench: Bench) -> Iterator[Table]:
     pairs = [[bench.time(*command).seconds for command in commands] for _ in range(15)]
     cold, imports = map(median, zip(*pairs, strict=True))
 
-    yield Table("speed", ["What", "Sensilla", "Beside", "Ratio"], [
-        ["`fit` with one core kept busy", f"{busy:.1f} s", f"{quiet:.1f} s on a quiet machine", f"{busy / quiet:.2f}"],
-        ["Training InceptionTime", f"{ours:.0f} windows/s", f"{plain:.0f} in a plain float32 `Conv1d` loop", f"{ours / plain:.2f}"],
-        ["Cold `predict`, 1,000 rows", f"{cold:.2f} s", f"{imports:.2f} s to import polars and ONNX Runtime", f"{cold / imports:.2f}"],
-    ])  # fmt: skip
+    rows = [
+        ("`fit` with one core kept busy, seconds", busy, quiet, "on a quiet machine"),
+        ("Training InceptionTime, windows a second", ours, plain, "in a plain float32 `Conv1d` loop"),
+        ("Cold `predict` on 1,000 rows, seconds", cold, imports, "to import polars and ONNX Runtime"),
+    ]
+    cells = [[what, _short(own), f"{_short(other)} {how}", f"{own / other:.2f}"] for what, own, other, how in rows]
+    yield Table("speed", ["What", "Sensilla", "Beside", "Ratio"], cells)
+
+
+def _short(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 from sensilla.errors import SensillaError
+from sensilla.version import VERSION
 
 if TYPE_CHECKING:
     from sensilla.api import Model, fit, load, read
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = ["Model", "SensillaError", "fit", "load", "read"]
 
 

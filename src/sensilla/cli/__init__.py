@@ -26,11 +26,12 @@ def run(arguments: Sequence[str]) -> int:
     try:
         app(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()
-    except (SensillaError, cyclopts.CycloptsError) as error:
+    except SensillaError as error:
+        say(f"error: {error}")
+        return USER_ERROR
+    except cyclopts.CycloptsError as error:
         cause = error.__cause__
-        say(
-            f"error: {option_error(cause, []) if isinstance(error, cyclopts.CycloptsError) and isinstance(cause, pydantic.ValidationError) else error}"
-        )
+        say(f"error: {option_error(cause, []) if isinstance(cause, pydantic.ValidationError) else error}")
         return USER_ERROR
     except MemoryError:
         say("error: there is not enough memory. Use fewer files or channels, or a longer --hop.")

@@ -49,9 +49,7 @@ def inspect(
     """Show what was read: recordings, channels, units, rate, gaps and labels."""
     from sensilla.workflow.inspect import describe
 
-    keywords, own = _settings(
-        config, options, data=data, json=json, plot=(plot or ["inspect.html"])[0] if plot is not None else None
-    )
+    keywords, own = _settings(config, options, data=data, json=json, plot=plot[0] if plot else plot is not None)
     page = _page_path(own["plot"], "--plot")
     recordings = sensilla.read(own["data"], **keywords)
     summary = describe(recordings)
@@ -194,10 +192,10 @@ def _settings(config: Path | None, options: ReadOptions | None, **own: Any) -> t
     return keywords | (options.model_dump(exclude_unset=True) if options else {}), own
 
 
-def _page_path(name: str | Path | None, option: str) -> Path | None:
+def _page_path(name: str | Path | bool | None, option: str) -> Path | None:
     if not name:
         return None
-    path = Path("inspect.html" if name is True else name)  # type: ignore[comparison-overlap]
+    path = Path("inspect.html" if name is True else name)
     if path.suffix.lower() not in (".html", ".htm"):
         raise SensillaError(f"{option} {path}: the page's name must end in .html.")
     check_writable(path)

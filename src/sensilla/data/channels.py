@@ -24,9 +24,9 @@ def choose(data: Data, target: str | None, group: str | None) -> tuple[list[str]
     present = [name for name in data.table.columns if name not in ("file", "row")]
     ignored = {found for name in names(data.reading.ignore) for found in _named(data, name, present, "--ignore")}
     answers = _answer_columns(data, target) if target else set()
-    notes = []
+    notes: list[str] = []
+    chosen: list[str] = []
     if data.reading.channels:
-        chosen = []
         for name in names(data.reading.channels):
             found = _named(data, name, present, "--channels")
             if columns.is_wildcard(name):
@@ -35,7 +35,7 @@ def choose(data: Data, target: str | None, group: str | None) -> tuple[list[str]
                 raise SensillaError(f"--channels: {found[0]} gives the target away, so it cannot be an input.")
             chosen += [column for column in found if column not in ignored and column not in chosen]
     else:
-        chosen, left_out = [], defaultdict(list)
+        left_out: dict[str, list[str]] = defaultdict(list)
         for name in present:
             if name in ignored or name in data.roles or name in (target, group):
                 continue

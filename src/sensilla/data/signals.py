@@ -70,7 +70,7 @@ def held(values: Floats, stretch_starts: Mask, channels: list[str]) -> Signals:
         values[:, place] = values[np.maximum.accumulate(sample * (~missing[:, place] | stretch_starts)), place]
     affected = listing(f"{name} ({share:.2%})" for name, share in zip(channels, shares, strict=True) if share)
     note = f"Missing readings in {affected}. The last reading is held; with none, the training mean stands in."
-    return Signals(values, stretch_starts, missing.all(axis=1), notes=[note])
+    return Signals(values, stretch_starts, np.asarray(missing.all(axis=1)), notes=[note])
 
 
 def _resampled(signals: Signals, ratios: Floats, note: str) -> Signals:

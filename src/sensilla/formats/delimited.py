@@ -53,7 +53,8 @@ def read(path: Path, reading: Reading) -> Sheet:
 
 def _end_of_table(text: str, start: int, grid: Grid) -> tuple[int, list[str]]:
     """Steps back over blank lines, totals and remarks below the table."""
-    end, skipped = len(text), []
+    end = len(text)
+    skipped: list[list[str]] = []
     while end > start and len(skipped) < 20:
         line_start = text.rfind("\n", 0, end) + 1
         row = grid.cells(text[line_start:end])

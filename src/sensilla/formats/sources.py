@@ -82,7 +82,8 @@ def _add_pattern(pattern: str, found: Found) -> dict[str, str]:
     kinds = dict(FIELD.findall(pattern))
     if wrong := [name for name, kind in kinds.items() if kind not in ("", "d", "s") or name in ("file", "row")]:
         raise SensillaError(
-            f"{pattern}: the field {wrong[0]} must read {{name}}, {{name:d}} or {{name:s}}, with a name other than file or row."
+            f"{pattern}: the field {wrong[0]} must read {{name}}, {{name:d}} or {{name:s}}, "
+            "with a name other than file or row."
         )
     expression = re.compile(_expression(pattern))
     wildcard = re.sub(r"(?<!/)\*{2,}|\*{2,}(?!/)", "*", FIELD.sub("*", pattern.replace("[", "[[]")))

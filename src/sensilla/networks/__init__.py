@@ -81,7 +81,8 @@ class Borrowed(Encoder):
                 (features,) = self.eval()(torch.zeros(2, shape.channels, shape.window))
         except (RuntimeError, AttributeError, TypeError, ValueError) as error:
             raise SensillaError(
-                f"the network must take a tensor [batch, {shape.channels}, {shape.window}] and return one: {first_line(error)}"
+                f"the network must take a tensor [batch, {shape.channels}, {shape.window}] and return one: "
+                f"{first_line(error)}"
             ) from error
         self.tracks = [Track(features.shape[1], ("mean", "max") if features.shape[2] > 1 else ("mean",))]
 

@@ -34,7 +34,7 @@ class MaxOfThree(nn.MaxPool2d):
 
 
 class _ShiftedMax(torch.autograd.Function):
-    """Keeps no indices. Tied neighbours each get the gradient; after a ReLU, ties are mostly zeros, which pass none on."""
+    """Keeps no indices, so tied neighbours each get the gradient. Most ties are a ReLU's zeros, which drop it."""
 
     @staticmethod
     def forward(context: Any, image: Tensor) -> Tensor:

@@ -105,5 +105,5 @@ def too_short(window: int, longest: int) -> SensillaError:
     if longest >= window:
         return SensillaError("no window has readings for at least half of its length.")
     return SensillaError(
-        f"the window of {window:,} samples is longer than every recording: the longest unbroken stretch has {longest:,}."
+        f"the window of {window:,} samples is longer than every recording: the longest unbroken part has {longest:,}."
     )

@@ -125,7 +125,7 @@ class Classify(Task, frozen=True):
         confusion = metrics.confusion(actual, predicted, len(names))
         commonest = np.full(len(actual), np.argmax(self.counts))
         reliability = metrics.reliability(confidence, right)
-        figures = self.summary(truth, outputs) | {
+        figures: dict[str, Any] = self.summary(truth, outputs) | {
             "accuracy_interval": metrics.proportion_interval(right, clusters, independent),
             "macro_f1": metrics.macro_f1(confusion),
             "auc": metrics.macro_auc(actual, probabilities),

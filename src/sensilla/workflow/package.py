@@ -4,7 +4,6 @@ import numpy as np
 import safetensors.torch
 import torch
 
-import sensilla
 from sensilla.data.examples import SIGNAL
 from sensilla.data.recordings import Reading
 from sensilla.export.onnx import check_parity, to_onnx
@@ -14,6 +13,7 @@ from sensilla.objectives.model import Ensemble, Member, Scaling
 from sensilla.runtime.modelfile import GRAPH, WEIGHTS, GraphSpec, Manifest, ModelFile
 from sensilla.runtime.predictor import Predictor
 from sensilla.training import hardware
+from sensilla.version import VERSION
 from sensilla.workflow.calibrate import Calibrated
 from sensilla.workflow.prepare import Prepared
 
@@ -37,11 +37,11 @@ def package(prepared: Prepared, calibrated: Calibrated, reading: Reading) -> tup
         "case_length": None if spec.hop else spec.window,
     }
     manifest = Manifest(
-        written_by=f"sensilla {sensilla.__version__}",
+        written_by=f"sensilla {VERSION}",
         task=prepared.task_name,
         inputs={SIGNAL: spec},
         outputs=prepared.task.model_dump(),
-        reading=Reading(**reading.model_dump(exclude=FORGOTTEN) | learned),
+        reading=Reading.model_validate(reading.model_dump(exclude=FORGOTTEN) | learned),
         members=calibrated.members,
         trained_on=prepared.trained_on,
         graphs=[GraphSpec()],

@@ -154,10 +154,8 @@ def _window_and_hop(
         lengths = (high - low)[training[low]]
         window = window or int(min(lengths.max(), 4 * np.median(lengths)))
     else:
-        if (
-            window is None
-            and (window := windows.choose_length(runs, pool.stratum[run_low][kept])) < windows.SHORTEST_WINDOW
-        ):
+        window = window or windows.choose_length(runs, pool.stratum[run_low][kept])
+        if window < windows.SHORTEST_WINDOW and not options.window:
             raise SensillaError(
                 f"the target holds for only {count(int(np.median(runs)), 'row')} at a time, too few for a window. "
                 "If each row is an example of its own, give --layout table. If devices take turns, give --series."

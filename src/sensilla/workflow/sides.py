@@ -120,7 +120,7 @@ def names_of(data: Data, signals: Signals, chosen: Mask, by: Unit, group: str | 
 
 def describe(data: Data, signals: Signals, sides: Sides, group: str | None) -> dict[str, Any]:
     """The report's account of the split."""
-    words = {"group": group, "recording": "recording" if data.layout == "series" else "case", "time": "time"}
+    words = {"group": group or "group", "recording": "recording" if data.layout == "series" else "case", "time": "time"}
     side, fold_numbers = sides.side, range(sides.side.max() + 1)
     in_turn = len(fold_numbers) > 1
     held = [names_of(data, signals, side == fold, sides.valid_by, group) for fold in fold_numbers]
@@ -131,7 +131,7 @@ def describe(data: Data, signals: Signals, sides: Sides, group: str | None) -> d
         "valid": [] if in_turn else held[0],
         "folds": held if in_turn else [],
         "test": names_of(data, signals, side == TEST, sides.test_by, group),
-        "why": f"{_why_tested(sides, str(words[sides.test_by]))} {_why_validated(str(words[sides.valid_by]), len(held))}",
+        "why": f"{_why_tested(sides, words[sides.test_by])} {_why_validated(words[sides.valid_by], len(held))}",
     }
 
 
