@@ -35,7 +35,8 @@ class Model:
 
         An array is [time, channel] or [case, channel, time], with channels in the order of `channels`.
         """
-        if isinstance(data, np.ndarray) and not options:
+        reading = self.predictor.file.manifest.reading
+        if isinstance(data, np.ndarray) and not (options or reading.missing or reading.define):
             return self.predictor.predict_array(data)
         return self.predictor.predict(data, PredictOptions.of(options))
 

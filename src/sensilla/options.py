@@ -90,6 +90,7 @@ class ReadOptions(BaseModel):
     series: Names = _option("Columns that tell the recordings inside one file apart.")
     labels: File = _option("A table joined on shared columns; with start and end, it labels intervals.")
     label_columns: Names = _option("Names for a labels file with no header.")
+    label_unit: Literal["rows", "time"] | None = _option("What start and end are in a labels file, if that is unclear.")
     define: Repeated = _option('A new column, by SQL: "hot = temp > 80". Repeat for more.', [])
     where: str | None = _option("Keep the rows that match this SQL condition.")
     missing: Repeated = _option("VALUE or COL=VALUE: a code for 'no reading'. Repeat for more.", [])

@@ -46,6 +46,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         options = self.get_params(deep=False) | {
             "target": "label",
             "task": "classify",
+            "layout": "cases",
             "channels": numbered(cases.shape[1]),
         }
         state = options.pop("random_state")

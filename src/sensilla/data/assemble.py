@@ -105,9 +105,10 @@ def _series_columns(table: pl.DataFrame, reading: Reading, fields: list[str], no
     plain = [
         column.name
         for column in table
-        if (columns.SERIES.fullmatch(column.name) or columns.GROUP.fullmatch(column.name) or column.name == group)
-        and column.name not in taken
-        and not columns.as_names(column).dtype.is_float()
+        if column.name not in taken
+        and (
+            column.name == group or any(columns.names_things(column, kind) for kind in (columns.SERIES, columns.GROUP))
+        )
         and 1 < column.n_unique() <= table.height / SHORTEST_SERIES
     ]
     if plain and not remembered:
@@ -197,7 +198,7 @@ def _with_rates(
 def _labelled(data: Data, label_table: pl.DataFrame) -> Data:
     rates = {recording.rate for recording in data.recordings}
     rate = rates.pop() if len(rates) == 1 else None
-    added, notes = labels.join(data.table, label_table, data.time, rate, data.reading.date_order)
+    added, notes = labels.join(data.table, label_table, data.time, rate, data.reading)
     roles = data.roles | dict.fromkeys(added.columns, "a label")
     return replace(data, table=data.table.with_columns(added), roles=roles, notes=data.notes + notes)
 
@@ -207,8 +208,9 @@ def _defined(data: Data, text: str) -> Data:
     try:
         values = sql.evaluate(data.table, expression, "--define")
     except SensillaError:
-        if data.reading.given("define"):
+        if text in data.reading.own_definitions:
             raise
         return data  # new files need not have the target's sources; a lost input is reported later
     values = values.fill_nan(None) if values.dtype.is_float() else values
-    return replace(data, table=data.table.with_columns(values.alias(name)))
+    units = {column: unit for column, unit in data.units.items() if column != name}
+    return replace(data, table=data.table.with_columns(values.alias(name)), units=units)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from sensilla.data import clock, columns, sql
-from sensilla.data.recordings import Data, codes
+from sensilla.data.recordings import Data
 from sensilla.data.sheets import wildcard_name
 from sensilla.errors import SensillaError, listing
 from sensilla.options import names
@@ -103,9 +103,8 @@ def _why_not(data: Data, name: str, target: str | None) -> str | None:
         return "empty"
     if columns.LABEL.fullmatch(name):
         return "a label"
-    if columns.IDENTIFIER.fullmatch(name) or (
-        (columns.GROUP.fullmatch(name) or columns.SERIES.fullmatch(name))
-        and not columns.as_names(column).dtype.is_float()
+    if columns.IDENTIFIER.fullmatch(name) or any(
+        columns.names_things(column, kind) for kind in (columns.GROUP, columns.SERIES)
     ):
         return "an identifier"
     if column.dtype == pl.String:
@@ -125,7 +124,7 @@ def _why_not(data: Data, name: str, target: str | None) -> str | None:
         return "a counter"
     if data.layout != "table" and len(steps) and not steps.any() and column.n_unique() > 1:
         return "constant within each recording"
-    if target and _recodes(column, data.table[target]):
+    if target and _follows(column, data.table[target]):
         return "the target in other words"
     return None
 
@@ -138,9 +137,9 @@ def _counts(steps: np.ndarray) -> bool:
     return bool((steps > 0).all() or (usual != 0 and (np.abs(steps - usual) <= abs(usual) * 1e-3).mean() > 0.9))
 
 
-def _recodes(column: pl.Series, target: pl.Series) -> bool:
+def _follows(column: pl.Series, target: pl.Series) -> bool:
+    """Whether the target alone fixes its value, as it does a class number or a one-hot column."""
     if column.head(2000).n_unique() > 200:
         return False
-    known = target.is_not_null()
-    ours, theirs = codes(column.filter(known)).astype(np.int64), codes(target.filter(known))
-    return bool(len(ours) and 0 < ours.max() == theirs.max() == pl.Series(ours * 2**31 + theirs).n_unique() - 1)
+    pairs = pl.DataFrame({"value": column, "target": target}).drop_nulls().unique()
+    return pairs["value"].n_unique() > 1 and pairs["target"].is_unique().all() and 2 * pairs.height <= len(column)

@@ -1,23 +1,27 @@
 """Finding columns by name, telling what a name means, and giving text its type."""
 
 import fnmatch
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 
 import polars as pl
 
-from sensilla.errors import unknown
+from sensilla.data.recordings import Reading
+from sensilla.errors import SensillaError, unknown
+from sensilla.options import names
 
 NO_READING = ["", "na", "n/a", "nan", "-nan", "null", "none", "nil", "-", "--", "?", "unavailable", "unknown"]
 NO_READING += ["#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"]
 
-_ID = r"([ _-]?(id|no|nr|num|number|name|code))?"
+_ID = r"(?:[ _-]?(?:id|no|nr|num|number|name|code))?"
+# The alternatives are in order of preference, for data that has several.
 GROUP = re.compile(
-    rf"(subject|subj|user|person|participant|patient|volunteer|wearer|speaker|animal|machine|device|asset|engine"
-    rf"|turbine|vehicle|group){_ID}|unit[ _-]?(id|no|nr|number)",
+    r"(?:(subject|subj|user|person|participant|patient|volunteer|wearer|speaker|animal)"
+    rf"|(machine|asset|engine|turbine|vehicle|unit(?=.))|(device)|(group)){_ID}",
     re.IGNORECASE,
 )
-SERIES = re.compile(rf"(recording|run|trial|session|series|segment|experiment|take|case){_ID}", re.IGNORECASE)
+SERIES = re.compile(rf"(recording|run|trial|session|series|segment|experiment|take|case|own_file){_ID}", re.IGNORECASE)
 LABEL = re.compile(rf"(.*[ _-])?(label|class|target){_ID}|activity[ _-]?id", re.IGNORECASE)
 IDENTIFIER = re.compile(r"(?i:(.*[ _.-])?(id|uuid|index|idx|serial)|unnamed: \d+)|.*[a-z](Id|ID)")
 
@@ -59,6 +63,27 @@ def numbered(count: int) -> list[str]:
     return [f"c{number}" for number in range(1, count + 1)]
 
 
+def distinct(titles: Iterable[str]) -> list[str]:
+    """The titles, with a number after each repeat."""
+    unique: dict[str, None] = {}
+    for title in titles:
+        options = itertools.chain([title], (f"{title}_{number}" for number in itertools.count(2)))
+        unique[next(name for name in options if name not in unique)] = None
+    return list(unique)
+
+
+def for_nameless(width: int, reading: Reading) -> list[str]:
+    """The names of columns that came without any."""
+    given = names(reading.columns)
+    if given and len(given) != width:
+        if reading.given("columns"):
+            raise SensillaError(f"{len(given)} column names were given, but it has {width} columns.")
+        given = [name for name in given if name != reading.target]  # new files need not have it
+        if len(given) != width:
+            raise SensillaError(f"it has {width} columns, but the model expects {reading.columns}. Give --columns.")
+    return distinct(given) or numbered(width)
+
+
 def is_whole(column: pl.Series) -> bool:
     if not column.dtype.is_float():
         return column.dtype.is_integer()
@@ -73,6 +98,11 @@ def as_names(column: pl.Series) -> pl.Series:
     if is_whole(column):
         return column.cast(pl.Int64, strict=False)
     return column if column.dtype.is_float() or column.dtype == pl.Boolean else column.cast(pl.String)
+
+
+def names_things(column: pl.Series, kind: re.Pattern[str]) -> bool:
+    """Whether a column is named like a group or a series, and holds names, not measurements."""
+    return bool(kind.fullmatch(column.name)) and not as_names(column).dtype.is_float()
 
 
 def not_numbers(text: pl.Series) -> pl.Series:

@@ -1,6 +1,8 @@
 """Dates and times as people spell them."""
 
 import re
+import zoneinfo
+from collections.abc import Iterator
 from datetime import timedelta
 
 import polars as pl
@@ -18,7 +20,7 @@ def is_stamp(text: str) -> bool:
 
 
 def parse(text: pl.Series, order: str | None) -> pl.Series:
-    """Text as time stamps. Stamps with an offset come back in UTC, the others without a zone."""
+    """Text as time stamps. Those with an offset keep it, and the others have no zone."""
     first = text.drop_nulls().first()
     shape = STAMP.fullmatch(str(first))
     if not shape:
@@ -29,7 +31,34 @@ def parse(text: pl.Series, order: str | None) -> pl.Series:
         closest = min(readings.values(), key=pl.Series.null_count)
         row = int((closest.is_null() & text.is_not_null()).arg_true()[0])
         raise SensillaError(f"{text.name}, row {row + 1}: {text[row]!r} is not a valid time of the form {first!r}.")
-    return _only_reading(whole, text, has_clock=bool(shape["clock"]))
+    stamps = _only_reading(whole, text, has_clock=bool(shape["clock"]))
+    return with_offsets(stamps, [_offset(cell) for cell in text.gather(probes(len(text)))]) if shape["zone"] else stamps
+
+
+def _offset(stamp: str | None) -> timedelta | None:
+    found = re.search(r"([-+])(\d\d):?(\d\d)?$", stamp or "")
+    return (
+        timedelta(hours=int(found[1] + found[2]), minutes=int(found[1] + (found[3] or "0"))) if found else timedelta()
+    )
+
+
+def probes(rows: int) -> list[int]:
+    return sorted({step * (rows - 1) // 32 for step in range(33)}) if rows else []
+
+
+def with_offsets(stamps: pl.Series, offsets: list[timedelta | None]) -> pl.Series:
+    """Instants in a zone that has these offsets at the `probes`, so that they read as they were written."""
+    known = [pair for pair in zip(stamps.gather(probes(len(stamps))), offsets, strict=True) if pair[0]]
+
+    def zones() -> Iterator[str]:
+        yield "UTC"
+        yield from (f"Etc/GMT{hours:+}" for hours in range(-14, 13) if hours)
+        yield from sorted(zone for zone in zoneinfo.available_timezones() if "/" in zone)
+
+    for zone in zones():
+        if all(instant.astimezone(zoneinfo.ZoneInfo(zone)).utcoffset() == offset for instant, offset in known):
+            return stamps.dt.convert_time_zone(zone)
+    return stamps
 
 
 def _layouts(shape: re.Match[str], order: str | None) -> dict[str, str]:

@@ -6,6 +6,7 @@ A fingerprint is a 64-bit sum over a block of samples. It holds no reading.
 import base64
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from sensilla.data.recordings import Floats, Ints, Mask, changes, spans
@@ -44,6 +45,24 @@ def seen(fingerprints: str, windows: Windows, whole: bool) -> Mask:
     start = np.arange(max(0, len(windows.values) - block + 1))
     start = start[np.isin(_block_sums(sums, start, start + block), known)]
     return count_between(covered(len(windows.values), start, start + block), windows.start, windows.end) > 0
+
+
+def overlaps(values: Floats, case_starts: Mask) -> Ints:
+    """[2, pair]: cases that were cut with overlap from one recording, so that one opens inside the other."""
+    low, high = spans(case_starts)
+    block = SHORTEST_BLOCK
+    if (high - low).min() <= block:
+        return np.zeros((2, 0), int)
+    case = case_starts.cumsum() - 1
+    start = np.flatnonzero(case[block - 1 :] == case[: 1 - block])
+    sums = _running_sums(values)
+    hashes = _block_sums(sums, start, start + block)
+    # Coarse signals repeat short patterns by chance, so only a lively opening counts.
+    opening = np.sort(sums[0][low[:, None] + np.arange(block)])
+    lively = np.flatnonzero((opening[:, 1:] != opening[:, :-1]).sum(axis=1) >= block // 2)
+    openings = pl.DataFrame({"hash": hashes[np.searchsorted(start, low[lively])], "case": lively}).unique("hash")
+    links = pl.DataFrame({"hash": hashes, "other": case[start]}).join(openings, on="hash")
+    return links.filter(pl.col("case") != pl.col("other")).select("case", "other").to_numpy().T
 
 
 def _block_length(windows: Windows) -> int:

@@ -6,12 +6,12 @@ import numpy as np
 import polars as pl
 
 from sensilla.data import columns, dates
-from sensilla.data.recordings import Floats, Ints, codes
+from sensilla.data.recordings import Floats, Ints, Reading, codes
 from sensilla.errors import SensillaError, count, listing
 
 
 def join(
-    table: pl.DataFrame, labels: pl.DataFrame, time: str | None, rate: float | None, date_order: str | None
+    table: pl.DataFrame, labels: pl.DataFrame, time: str | None, rate: float | None, reading: Reading
 ) -> tuple[pl.DataFrame, list[str]]:
     """The label columns, a row for each row of the table, and notes on what matched nothing."""
     spelling = {name: columns.match(name, ["start", "end", *table.columns]) or name for name in labels.columns}
@@ -27,9 +27,9 @@ def join(
     if not keys and not bounds:
         chosen = _row_for_row(table, labels)
     else:
-        row_keys, label_keys = _shared_keys(table, labels, keys, date_order)
+        row_keys, label_keys = _shared_keys(table, labels, keys, reading.date_order)
         if bounds:
-            position, start, end = _positions(table, labels, time, rate, date_order)
+            position, start, end = _positions(table, labels, time, rate, reading, notes)
             chosen = _paint(row_keys, position, label_keys, start, end, codes(added.hash_rows()), notes)
         else:
             chosen = _look_up(row_keys, label_keys, labels.select(keys), added)
@@ -95,32 +95,62 @@ def _look_up(row_keys: Ints, label_keys: Ints, keys: pl.DataFrame, added: pl.Dat
 
 
 def _positions(
-    table: pl.DataFrame, labels: pl.DataFrame, time: str | None, rate: float | None, order: str | None
+    table: pl.DataFrame, labels: pl.DataFrame, time: str | None, rate: float | None, reading: Reading, notes: list[str]
 ) -> tuple[Floats, Floats, Floats]:
-    """Rows and interval bounds on one axis: the data's time column where they fit it, else row numbers."""
+    """Rows and interval bounds on one axis."""
     start, end, axis = labels["start"], labels["end"], table[time or "row"]
     if start.has_nulls() or end.has_nulls():
         raise SensillaError(f"row {(start.is_null() | end.is_null()).arg_true()[0] + 1} lacks its start or its end.")
-    if not (start.dtype.is_numeric() and end.dtype.is_numeric()):
+    bounds = pl.concat(
+        [pl.DataFrame({"start and end": own}) for own in (start, end)], how="vertical_relaxed"
+    ).to_series()
+    if not bounds.dtype.is_numeric():
         if axis.dtype != pl.Datetime:
-            wrong = start if not start.dtype.is_numeric() else end
-            cell = wrong.filter(columns.not_numbers(wrong.cast(pl.String))).first()
-            raise SensillaError(f"{wrong.name} holds {cell!r}, but the data has no time stamps. Use row numbers.")
-        bounds = dates.in_zone_of(axis, pl.concat([start, end]).alias("start and end"), order)
-        start, end = bounds[: len(start)], bounds[len(start) :]
-    elif axis.dtype == pl.Datetime and (start > 6e8).all():
-        per_second = 1000 ** round(np.log10(start[0] / 1.7e9) / 3)
-        start, end = ((bound * (1e6 / per_second)).round() for bound in (start, end))
-    elif axis.dtype == pl.Datetime or time is None:
-        axis = table["row"]
-        if not (columns.is_whole(start) and columns.is_whole(end)):
-            if rate is None:
-                raise SensillaError("start and end are not row numbers. To read them as seconds, give --rate.")
-            axis = (axis - 1) / rate
-    position, low, high = (values.to_physical().cast(pl.Float64).to_numpy() for values in (axis, start, end))
+            cell = bounds.filter(columns.not_numbers(bounds.cast(pl.String))).first()
+            raise SensillaError(f"start or end holds {cell!r}, but the data has no time stamps. Use row numbers.")
+        bounds = dates.in_zone_of(axis, bounds, reading.date_order)
+    elif axis.dtype == pl.Datetime and (bounds > 6e8).all():
+        bounds = (bounds * (1e6 / 1000 ** round(np.log10(bounds[0] / 1.7e9) / 3))).round()
+    else:
+        own_time = axis if time and axis.dtype.is_numeric() else None
+        seconds = (table["row"] - 1) / rate if rate else None
+        if axis.dtype == pl.Datetime:
+            first = pl.when(pl.col("row") == 1).then(axis).forward_fill()
+            seconds = table.select((axis - first).dt.total_microseconds() / 1e6).to_series()
+        unit = reading.label_unit or _unit_of(bounds, table["row"], own_time, seconds)
+        if (chosen := table["row"] if unit == "rows" else seconds if own_time is None else own_time) is None:
+            raise SensillaError("start and end are not row numbers. To read them as seconds, give --rate.")
+        axis = chosen
+        if unit != "rows" or time:
+            meaning = "row numbers" if unit == "rows" else "seconds from the start" if own_time is None else time
+            notes.append(f"The labels' start and end are read as {meaning}. See --label-unit.")
+    position, limits = (values.to_physical().cast(pl.Float64).to_numpy() for values in (axis, bounds))
+    low, high = np.split(limits, 2)
     if (low > high).any():
         raise SensillaError(f"the interval in row {np.argmax(low > high) + 1} ends before it starts.")
     return position, low, high
+
+
+def _unit_of(bounds: pl.Series, rows: pl.Series, own_time: pl.Series | None, seconds: pl.Series | None) -> str:
+    """Whole numbers are values of a numeric time column if they fit it, and otherwise row numbers."""
+    if not columns.is_whole(bounds):
+        return "time"
+    values = bounds.to_numpy()
+
+    def fits(axis: pl.Series) -> bool:
+        low, high = axis.to_numpy().min(), axis.to_numpy().max()
+        return bool(((low - 0.1 * (high - low) <= values) & (values <= high + 0.1 * (high - low))).mean() > 0.9)
+
+    if own_time is not None:
+        return "rows" if fits(rows) and not fits(own_time) else "time"
+    unlike_rows = (
+        bounds.dtype.is_float()
+        or values.min() == 0
+        or np.isin(values[: len(values) // 2], values[len(values) // 2 :]).any()
+    )
+    if unlike_rows and seconds is not None and fits(seconds) and 2 * values.max() < rows.to_numpy().max():
+        raise SensillaError("start and end may be row numbers or seconds. Give --label-unit rows or --label-unit time.")
+    return "rows"
 
 
 def _paint(

@@ -27,6 +27,7 @@ class Reading(ReadOptions):
     case_length: int | None = None
     # Options that came from a model, not from the user: new files may lack the columns they name.
     inherited: frozenset[str] = frozenset()
+    own_definitions: list[str] = []  # noqa: RUF012
 
     def given(self, option: str) -> bool:
         return option not in self.inherited
@@ -34,7 +35,9 @@ class Reading(ReadOptions):
     def overridden(self, options: ReadOptions) -> "Reading":
         typed = options.model_dump(include=set(ReadOptions.model_fields), exclude_defaults=True)
         inherited = frozenset(name for name in ReadOptions.model_fields if getattr(self, name)) - set(typed)
-        return self.model_copy(update={**typed, "inherited": inherited})
+        if self.define and "define" in typed:  # new definitions come first: they may mend the old ones' sources
+            typed["define"] = [*(text for text in typed["define"] if text not in self.define), *self.define]
+        return self.model_copy(update={**typed, "inherited": inherited, "own_definitions": options.define})
 
 
 @dataclass

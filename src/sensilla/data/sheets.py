@@ -32,6 +32,17 @@ def apply_names(sheet: Sheet, reading: Reading) -> None:
             present = sheet.table.columns
             if columns.match(old, present) or (reading.given("rename") and not columns.match(new, present)):
                 pairs[columns.find(old, present, "--rename")] = new.strip()
+    for name in {"file", "row"} & set(sheet.table.columns) - set(pairs):
+        if name in [
+            reading.target,
+            reading.group,
+            *names(reading.series),
+            *names(reading.channels),
+            *names(reading.time),
+        ]:
+            raise SensillaError(f"its column {name} has the name of one that Sensilla adds. Give --rename {name}=NEW.")
+        pairs[name] = f"own_{name}"
+        sheet.notes.append(f"The column {name} is renamed own_{name}, since Sensilla adds one of that name.")
     rename(sheet, pairs)
 
 
@@ -149,6 +160,10 @@ def stack(sheets: list[Sheet]) -> tuple[pl.DataFrame, dict[str, str]]:
     clocks = {_kind_of_time(sheet): sheet.file for sheet in sheets}
     if len(clocks) > 1:
         raise SensillaError(f"the files keep time differently: {listing(f'{f} has {k}' for k, f in clocks.items())}.")
+    if zone := getattr(sheets[0].table.schema.get(time or ""), "time_zone", None):
+        for sheet in sheets:
+            sheet.table = sheet.table.with_columns(pl.col(str(time)).dt.convert_time_zone(zone))
+    _check_units(sheets)
     constants = [name for name in sheets[0].constants if all(name in sheet.constants for sheet in sheets)]
     uses = Counter(name for sheet in sheets for name in sheet.table.columns)
     absent = {
@@ -173,10 +188,18 @@ def stack(sheets: list[Sheet]) -> tuple[pl.DataFrame, dict[str, str]]:
         raise SensillaError(f"the files' columns do not fit together: {error}") from error
 
 
+def _check_units(sheets: list[Sheet]) -> None:
+    first: dict[str, Sheet] = {}
+    for sheet in sheets:
+        for name, unit in sheet.units.items():
+            if (other := first.setdefault(name, sheet)).units[name] != unit:
+                raise SensillaError(f"{name} is in {other.units[name]} in {other.file}, but in {unit} in {sheet.file}.")
+
+
 def _kind_of_time(sheet: Sheet) -> str:
     if not sheet.time:
         return "no time column"
     kind = sheet.table.schema[sheet.time]
     if not isinstance(kind, pl.Datetime):
         return "elapsed time"
-    return f"stamps in {kind.time_zone}" if kind.time_zone else "stamps with no zone (give --timezone)"
+    return "stamps with a zone" if kind.time_zone else "stamps with no zone (give --timezone)"

@@ -23,6 +23,7 @@ class Pool:
     group: Ints | None
     recording: Ints
     stretch_starts: Mask
+    are_cases: bool = False  # then no stretch may be cut
 
     def units(self, by: Unit) -> Ints:
         return self.group if by == "group" and self.group is not None else self.recording
@@ -77,6 +78,30 @@ def leave_gaps(side: Ints, stretch_starts: Mask, window: int) -> Ints:
     return side
 
 
+def chains(overlaps: Ints, case_starts: Mask) -> Ints:
+    """[sample]: a number that cases share if they overlap, directly or through others."""
+    from scipy.sparse import coo_array, csgraph
+
+    graph = coo_array((np.ones(overlaps.shape[1]), tuple(overlaps)), shape=(int(case_starts.sum()),) * 2)
+    return csgraph.connected_components(graph, directed=False)[1][case_starts.cumsum() - 1]
+
+
+def without_overlaps(side: Ints, overlaps: Ints, case_starts: Mask) -> Ints:
+    """Where a chain of cases had to be cut, gives up one of each pair across the cut, never from the test side."""
+    if not overlaps.size:
+        return side
+    of_case = side[case_starts]
+    one, other = overlaps[:, (of_case[overlaps[0]] != of_case[overlaps[1]]) & (of_case[overlaps] != UNUSED).all(axis=0)]
+    of_case[np.where(of_case[one] == TEST, other, one)] = UNUSED
+    return of_case[case_starts.cumsum() - 1]
+
+
+def can_hold_out(units: Ints, stratum: Ints) -> bool:
+    """Whether some unit can be tested while all its classes stay in training."""
+    _, holds = _membership(units, stratum, units >= 0)
+    return bool((~holds[:, holds.sum(axis=0) == 1].any(axis=1)).any())
+
+
 def _largest_unit(pool: Pool, free: Mask, insist_on_groups: bool) -> Unit:
     candidates: list[Unit] = ["recording"] if pool.group is None else ["group", "recording"]
     for by in candidates:
@@ -121,5 +146,8 @@ def _by_time(pool: Pool, free: Mask, parts: int) -> Ints:
         else:
             shares = np.arange(1, lengths.sum() + 1) / lengths.sum()
         part[stratum == kind] = np.ceil(shares * parts) - 1
+    if pool.are_cases:
+        low, high = spans(pool.stretch_starts)
+        part = np.repeat(part[(low + high) // 2], high - low)
     # Unlabelled samples go with the labelled ones before them, and so open no new boundary.
     return part[np.maximum.accumulate(np.arange(len(part)) * (stratum >= 0))]

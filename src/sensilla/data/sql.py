@@ -1,5 +1,6 @@
 """The SQL of `--where`, `--define` and the splits, with the traps of polars' dialect closed."""
 
+import itertools
 import re
 
 import polars as pl
@@ -14,6 +15,9 @@ COMPARISONS = {"<", "<=", ">", ">=", "=", "==", "!=", "<>"}
 CLAUSES = {"and", "or", "case", "when", "then", "else", ","}
 KEYWORDS = CLAUSES | {"not", "in", "is", "null", "like", "ilike", "between", "true", "false", "as", "distinct", "from"}
 KEYWORDS |= {"end", "interval", "date", "time", "timestamp", "over", "partition", "by", "order"}
+ACROSS_ROWS = {"avg", "sum", "min", "max", "count", "median", "first", "last", "corr", "over", "lag", "lead", "rank"}
+ACROSS_ROWS |= {"stddev", "stdev", "stddev_samp", "stdev_samp", "variance", "var", "var_samp", "covar", "covar_pop"}
+ACROSS_ROWS |= {"quantile_cont", "quantile_disc", "row_number", "dense_rank", "first_value", "last_value", "array_agg"}
 MAX_TOKENS, MAX_DEPTH = 20_000, 32
 
 
@@ -41,6 +45,12 @@ def definition(text: str) -> tuple[str, str]:
     name, equals, sql = text.partition("=")
     if not (equals and re.fullmatch(r'[\w .-]+|"[^"]+"', name.strip()) and sql.strip()):
         raise SensillaError(f'--define {text!r} must read "NAME = SQL", such as "hot = temp > 80".')
+    tokens = TOKEN.findall(sql.lower())
+    if across := [word for word, after in itertools.pairwise(tokens) if word in ACROSS_ROWS and after == "("]:
+        raise SensillaError(
+            f"--define {text!r} uses {across[0]}, which looks at other rows: the test side would leak into training, "
+            "and new data would change its meaning. Write the number itself."
+        )
     return name.strip().strip('"'), sql.strip()
 
 
@@ -49,7 +59,7 @@ def _resolved(table: pl.DataFrame, sql: str, option: str) -> list[str]:
     tokens = TOKEN.findall(sql)
     _check_shape(tokens, sql, option)
     resolved: list[str] = []
-    open_cases, moment = 0, None
+    open_cases, column = 0, pl.Series()
     for before, token, after in zip(["", *tokens], tokens, [*tokens[1:], ""], strict=False):
         word = token.lower()
         is_name = token[0] == '"' or (token.isidentifier() and after != "(" and before.lower() not in ("as", "::"))
@@ -65,12 +75,24 @@ def _resolved(table: pl.DataFrame, sql: str, option: str) -> list[str]:
         elif is_name:
             hint = " (text goes in single quotes)" if before in COMPARISONS else ""
             name = columns.find(name, table.columns, f"{option} {sql!r}{hint}")
-            moment = table[name] if table.schema[name] == pl.Datetime else None
+            column = table[name] if before != "(" or after != ")" else pl.Series()  # not inside lower(...)
             token = '"' + name.replace('"', '""') + '"'
-        elif token[0] == "'" and moment is not None and before.lower() in COMPARISONS | {"between", "and"}:
-            token = _compared_as_number(resolved, moment, token.strip("'"), option)
+        elif token[0] == "'" and column.dtype == pl.Datetime and before.lower() in COMPARISONS | {"between", "and"}:
+            token = _compared_as_number(resolved, column, token.strip("'"), option)
+        elif token[0] == "'" and column.dtype == pl.String and before in ("=", "==", "!=", "<>", "(", ","):
+            token = _checked_spelling(column, token, option)
         resolved.append(token)
     return resolved
+
+
+def _checked_spelling(column: pl.Series, literal: str, option: str) -> str:
+    """`state != 'Idle'` would remove nothing, and say nothing, where the data spells it `idle`."""
+    text = literal[1:-1].replace("''", "'")
+    if len(text) > 1 and not (column == text).any():
+        values = column.unique()
+        if len(alike := values.filter(values.str.to_lowercase() == text.lower())):
+            raise SensillaError(f"{option}: {column.name} has no value {text!r}. Did you mean {alike[0]!r}?")
+    return literal
 
 
 def _compared_as_number(resolved: list[str], column: pl.Series, text: str, option: str) -> str:

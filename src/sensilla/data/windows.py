@@ -67,11 +67,10 @@ def cut(signals: Signals, window: int, hop: int | None) -> Windows:
     low, high = spans(signals.stretch_starts)
     stretch, place = _spread(_counts(high - low, window, hop))
     windows = Windows(signals.values, window, low[stretch] + place * (hop or 0), low[stretch], high[stretch])
-    if signals.silent is None:
+    if signals.silent is None or hop is None:
         return windows
     # A window that is mostly held values says nothing about its time.
-    end = windows.end if hop else windows.high
-    return windows[2 * count_between(signals.silent, windows.start, end) <= end - windows.start]
+    return windows[2 * count_between(signals.silent, windows.start, windows.end) <= window]
 
 
 def left_out(signals: Signals, windows: Windows, hop: int | None) -> list[str]:

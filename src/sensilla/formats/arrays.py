@@ -65,14 +65,17 @@ def from_arrays(arrays: Mapping[str, NDArray[Any]], reading: Reading) -> Sheet:
     given = names(reading.columns)
     if cube is not None:
         count, width, length = signals[cube].shape
+        if length <= 16 and width > 2 * length and reading.layout != "cases":
+            raise SensillaError(
+                f"an array is read as [case, channel, time], so this one has {width} channels of {length} samples. "
+                "Swap its last two axes, or give --layout cases if that is right."
+            )
         values = signals[cube].transpose(0, 2, 1).reshape(-1, width)
         sheet = cases_sheet(values, np.full(count, length), table, given)
     else:
         sheet = Sheet(table, has_header="" not in signals or bool(given))
-        if given and "" in signals:
-            if len(given) != table.width:
-                raise SensillaError(f"{len(given)} column names were given, but it has {table.width} columns.")
-            table.columns = given
+        if "" in signals:
+            table.columns = columns.for_nameless(table.width, reading)
     if left_out := [name for name in arrays if name not in {*fitting, *constants, cube}]:
         sheet.notes.append(f"Left out {listing(left_out)}: not arrays of the same length as the rest.")
     rates = [value for name, value in constants.items() if RATE.fullmatch(name) and isinstance(value, int | float)]
@@ -95,9 +98,11 @@ def _shared_length(signals: Mapping[str, NDArray[Any]], reading: Reading) -> int
         on_its_side = reading.layout in (None, "series") and shape[0] <= 64 and shape[-1] > 4 * shape[0]
         return int(shape[-1] if on_its_side else shape[0])
     lengths = Counter(length for array in signals.values() for length in set(array.shape) if length > 1)
+    firsts = {len(array) for array in signals.values() if array.ndim == 2}
     longest = max(lengths)
     # A short list, such as channel names, does not outvote a long signal.
-    return max(lengths, key=lambda length: (lengths[length] if length >= min(16, longest) else 0, length))
+    votes = {length: uses for length, uses in lengths.items() if length >= min(16, longest) or length in firsts}
+    return max(votes, key=lambda length: (votes[length] if length * 1000 > longest else 0, length))
 
 
 def _columns(name: str, array: NDArray[Any], rows: int) -> list[pl.Series]:

@@ -2,7 +2,6 @@
 
 import csv
 import re
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -127,19 +126,9 @@ def _bad_line(body: str, dialect: Dialect, width: int) -> str | None:
 
 
 def _names(header: list[str], width: int, reading: Reading) -> list[str]:
-    given = header or names(reading.columns)
-    if given and not header and len(given) != width:
-        if reading.given("columns"):
-            raise SensillaError(f"{len(given)} column names were given, but it has {width} columns.")
-        given = [name for name in given if name != reading.target]  # new files need not have it
-        if len(given) != width:
-            raise SensillaError(f"it has {width} columns, but the model expects {reading.columns}. Give --columns.")
-    if header and len(header) == width - 1:  # the first column holds row names, which have no heading
-        given = ["", *header]
-    given = given + [""] * (width - len(given))
-    seen: Counter[str] = Counter()
-    unique = []
-    for name, number in zip(given, columns.numbered(width), strict=False):
-        seen[name := name or number] += 1
-        unique.append(name if seen[name] == 1 else f"{name}_{seen[name]}")
-    return unique
+    if not header:
+        return columns.for_nameless(width, reading)
+    if len(header) == width - 1:  # the first column holds row names, which have no heading
+        header = ["", *header]
+    padded = zip(header + [""] * width, columns.numbered(width), strict=False)
+    return columns.distinct(name or number for name, number in padded)

@@ -24,7 +24,7 @@ def cases_sheet(values: Floats, lengths: Ints, about: pl.DataFrame, channels: li
     table = table.with_columns(*(about[case] if about.width else []), pl.Series(CASE, case + 1))
     if values.dtype.kind == "f" and (blank := np.isnan(values).all(axis=1)).any():
         # Archives pad short cases with NaN.
-        last = np.zeros(len(lengths), np.int64)
+        last = lengths.cumsum() - lengths  # a case with no reading at all still keeps its place
         np.maximum.at(last, case[~blank], np.flatnonzero(~blank))
         table = table.filter(np.arange(len(case)) <= last[case])
     return Sheet(table, layout="cases")

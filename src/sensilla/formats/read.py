@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from sensilla.data import columns, sheets
+from sensilla.data import columns, dates, sheets
 from sensilla.data.assemble import assemble
 from sensilla.data.recordings import Data, Reading, Sheet
 from sensilla.errors import SensillaError, first_line, located
@@ -20,16 +20,13 @@ from sensilla.formats.arrays import from_arrays
 from sensilla.formats.layouts import arranged
 from sensilla.formats.text import read_text
 from sensilla.machine import cores
-from sensilla.options import ReadOptions
+from sensilla.options import ReadOptions, joined
 
 
 def read(source: Any, options: ReadOptions, remembered: Reading | None = None) -> Data:
     """Reads `source` with the user's options, on top of those that a model remembers."""
     if isinstance(source, Data):
-        typed = options.model_dump(include=set(ReadOptions.model_fields), exclude_defaults=True)
-        if set(typed) <= {"target", "group", "ignore"}:  # these only choose among the columns
-            return replace(source, reading=source.reading.model_copy(update=typed))
-        return read(source.source[0], source.source[1].model_copy(update=typed), remembered)
+        return _again(source, options, remembered)
     reading = (remembered or Reading()).overridden(options)
     items = list(source) if isinstance(source, list | tuple) else [source]
     notes: list[str] = []
@@ -46,13 +43,34 @@ def read(source: Any, options: ReadOptions, remembered: Reading | None = None) -
         raw = [_from_memory(item, reading) for item in items]
         for number, sheet in enumerate(raw, 1):
             sheet.file = f"data {number}" if len(raw) > 1 else "data"
-    ready = []
+    ready, widths = [], [sheet.table.width for sheet in raw]
     for sheet in raw:
         with located(sheet.file):
             ready.append(arranged(sheet, reading))
             sheets.apply_names(ready[-1], reading)
+    if (
+        not raw[0].has_header
+        and ready[0].layout != "cases"
+        and reading.layout != "transposed"
+        and len(set(widths)) == 1
+    ):  # so that a file with a column less is noticed
+        reading = reading.model_copy(update={"columns": joined(columns.numbered(widths[0]))})
     data = assemble(ready, reading, _labels(reading.labels, reading) if reading.labels else None)
     return replace(data, notes=notes + data.notes, source=(source, options))
+
+
+def _again(data: Data, options: ReadOptions, remembered: Reading | None) -> Data:
+    """What was read already, read once more only if these options would parse it otherwise."""
+    typed = options.model_dump(include=set(ReadOptions.model_fields), exclude_defaults=True)
+    wanted = (
+        remembered.model_dump(include=set(ReadOptions.model_fields), exclude_defaults=True) if remembered else {}
+    ) | typed
+    changed = {name for name, value in wanted.items() if value != getattr(data.reading, name)}
+    group = columns.match(options.group or "", data.table.columns)
+    regroups = group and not data.reading.series and len(data.table[group].rle()) > len(data.recordings)
+    if regroups or changed - {"target", "group", "ignore"}:
+        return read(data.source[0], data.source[1].model_copy(update=typed), remembered)
+    return replace(data, reading=data.reading.model_copy(update=typed))
 
 
 def _from_file(name: str, reading: Reading) -> Sheet:
@@ -80,7 +98,8 @@ def _from_memory(item: Any, reading: Reading) -> Sheet:
     if type(item).__module__.startswith("pandas") and hasattr(item, "columns"):
         has_meaning = any(item.index.names) or item.index.dtype.kind in "Mm"
         frame = item.reset_index(names=[name or "time" for name in item.index.names]) if has_meaning else item
-        return Sheet(pl.DataFrame([_from_pandas(str(name), column) for name, column in frame.items()]))
+        titles = columns.distinct(map(str, frame.columns))
+        return Sheet(pl.DataFrame([_from_pandas(title, frame.iloc[:, place]) for place, title in enumerate(titles)]))
     raise SensillaError(f"cannot read a {type(item).__name__}. Give paths, a polars or pandas frame, or a NumPy array.")
 
 
@@ -90,7 +109,10 @@ def _from_pandas(name: str, column: Any) -> pl.Series:
         return pl.Series(name, column.to_numpy())
     if column.dtype.kind == "M":
         stamps = pl.Series(name, column.to_numpy("datetime64[us]"))
-        return stamps.dt.replace_time_zone("UTC") if column.dt.tz else stamps
+        if column.dt.tz is None:
+            return stamps
+        offsets = [None if stamp != stamp else stamp.utcoffset() for stamp in column.iloc[dates.probes(len(column))]]
+        return dates.with_offsets(stamps.dt.replace_time_zone("UTC"), offsets)
     if column.dtype.kind == "m":
         return pl.Series(name, column.dt.total_seconds().to_numpy())
     return pl.Series(name, column.astype(object).where(column.notna(), None).tolist(), strict=False)

@@ -58,15 +58,21 @@ class Classification(Objective):
         scales = torch.tensor([self._best_scale(logits, targets, weights)[0] for logits in raw]) / len(raw)
         prior = self.counts.log() - self.counts.log().mean()
         shifts, trust = torch.zeros(len(raw), requires_grad=True), torch.zeros((), requires_grad=True)
-        optimiser = torch.optim.LBFGS([shifts, trust], max_iter=40, line_search_fn="strong_wolfe")
+        nudges = torch.zeros(self.width, requires_grad=True)
+        validated = torch.bincount(targets, minlength=self.width) > 0  # the rest would only ever be pushed down
+        optimiser = torch.optim.LBFGS([shifts, trust, nudges], max_iter=40, line_search_fn="strong_wolfe")
         shrinkage = SHRINKAGE + 2 / len(targets)
 
+        def offsets() -> Tensor:
+            return trust.tanh() * prior + nudges * validated
+
         def logits() -> Tensor:
-            return torch.tensordot(scales * shifts.exp(), raw, 1) + trust.tanh() * prior
+            return torch.tensordot(scales * shifts.exp(), raw, 1) + offsets()
 
         def closure() -> Tensor:
             optimiser.zero_grad()
-            penalty = shrinkage * shifts.var(correction=0) + (shifts.mean() ** 2 + trust**2) / len(targets)
+            penalty = shrinkage * (shifts.var(correction=0) + nudges.square().sum())
+            penalty = penalty + (shifts.mean() ** 2 + trust**2) / len(targets)
             loss = self._smoothed_loss(logits(), targets, weights) + penalty
             loss.backward()
             return loss
@@ -74,7 +80,7 @@ class Classification(Objective):
         optimiser.step(closure)
         with torch.no_grad():
             of_truth = logits().softmax(dim=1).gather(1, targets.unsqueeze(1)).squeeze(1)
-            return scales * shifts.exp(), Decision(trust.tanh() * prior, _conformal_threshold(of_truth, weights))
+            return scales * shifts.exp(), Decision(offsets(), _conformal_threshold(of_truth, weights))
 
     def _smoothed_loss(self, logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         """As in Platt scaling, n right answers are no proof of certainty, so the best scale stays finite."""

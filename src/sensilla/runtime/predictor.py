@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from sensilla.data import signals, windows
+from sensilla.data import channels, signals, windows
 from sensilla.data.examples import SIGNAL, locate
-from sensilla.data.recordings import Data, spans
+from sensilla.data.recordings import Data, Ints, spans
 from sensilla.data.signals import Signals
 from sensilla.data.windows import Windows, WindowSpec
 from sensilla.errors import SensillaError, count, listing
@@ -36,7 +36,9 @@ class Predictor:
         if isinstance(source, np.ndarray) and not options.columns:  # an array has no names, so order counts
             self._check_array(source)
             source = source.reshape(len(source), -1) if source.ndim < 3 else source
-            options = options.model_copy(update={"columns": joined(self.spec.channels), "layout": "series"})
+            options = options.model_copy(
+                update={"columns": joined(self.spec.channels), "layout": "cases" if source.ndim == 3 else "series"}
+            )
         data = read(source, options, self.file.manifest.reading)
         hop = samples(options.hop, self.spec.rate, "--hop") if options.hop else self.spec.hop
         return data, self.spec.model_copy(update={"hop": hop if options.hop or data.layout == "series" else None})
@@ -52,8 +54,10 @@ class Predictor:
     def predict_array(self, array: NDArray[Any]) -> pl.DataFrame:
         """The same rows as `predict` gives, without building a table of the samples first."""
         cut, whole = self.cut_array(array)
+        start: Ints
+        end: Ints
         if array.ndim == 3:
-            start = end = cut.low // array.shape[2] + 1
+            start = end = np.arange(1, len(array) + 1)
         else:
             start, end = cut.start + 1, cut.high if whole else cut.start + cut.length
         places = [pl.Series("file", ["data"] * len(cut)), pl.Series("start", start), pl.Series("end", end)]
@@ -82,17 +86,23 @@ class Predictor:
         return self.task.merge(self.graph.run({SIGNAL: pieces}), firsts)
 
     def _check_array(self, array: NDArray[Any]) -> None:
-        channels = self.spec.channels
+        wanted = self.spec.channels
         width = array.shape[1] if array.ndim > 1 else 1
-        if not (0 < array.ndim < 4 and array.size and width == len(channels) and array.dtype.kind in "biuf"):
+        if not (0 < array.ndim < 4 and array.size and width == len(wanted) and array.dtype.kind in "biuf"):
             raise SensillaError(
                 f"the array is {array.dtype} of shape {array.shape}, but the model takes numbers as [time, channel] "
-                f"or [case, channel, time] with {count(len(channels), 'channel')}: {listing(channels)}."
+                f"or [case, channel, time] with {count(len(wanted), 'channel')}: {listing(wanted)}."
             )
 
 
 def cut_data(data: Data, spec: WindowSpec) -> tuple[Signals, Windows, list[str]]:
     """Every window of the data, and notes on what was changed or left out to make them."""
+    for name, unit in zip(channels.require(data, spec.channels), spec.units, strict=True):
+        if unit and data.units.get(name, unit) != unit:
+            raise SensillaError(
+                f"{name} is in {data.units[name]}, but the model was trained on {unit}. "
+                f'Convert it, such as with --define "{name} = {name} * 1000".'
+            )
     measured = signals.from_data(data, spec.channels, spec.rate)
     cut = windows.cut(measured, spec.window, spec.hop)
     low, high = spans(measured.stretch_starts)

@@ -66,7 +66,7 @@ class Classify(Task, frozen=True):
         if len(classes) < 2:
             raise SensillaError(
                 f"the training data has only one class of {truth.name}: {classes[0]!r}. A classifier needs two. "
-                "Check --where and the split, and that --window is shorter than the other classes last."
+                "Check --where and the split, and that --window and --hop are shorter than the classes last."
             )
         rare = [f"{name} ({number})" for name, number in zip(classes, counts, strict=True) if number < RARE]
         notes = [f"Few training examples of {listing(rare)}: expect unsteady results for them."] if rare else []

@@ -1,7 +1,7 @@
 """Devices, precision and threads."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from threading import Event
 from typing import TypeVar
@@ -72,8 +72,10 @@ def side_by_side(
     with threads(1), ThreadPoolExecutor(workers) as pool:
         futures = [pool.submit(run, place) for place in range(len(work))]
         try:
-            for future in as_completed(futures):
-                future.result()
+            # In short waits, because polars' signal handler keeps Ctrl-C from ending a long one.
+            while (state := wait(futures, 0.2, FIRST_EXCEPTION)).not_done:
+                for future in state.done:
+                    future.result()
         finally:
             called_off.set()
     return [future.result() for future in futures]

@@ -7,14 +7,14 @@ import polars as pl
 
 from sensilla.data import channels, clock, columns, signals
 from sensilla.data.recordings import Data, changes, codes, spans
-from sensilla.workflow.sides import group_column
+from sensilla.workflow.sides import group_columns
 
 MOST_LABELS = 100
 
 
 def describe(data: Data) -> dict[str, Any]:
     target = data.reading.target and columns.find(data.reading.target, data.table.columns, "--target")
-    group, _ = group_column(data, target)
+    group = next(iter(group_columns(data, target)), None)
     try:
         inputs, notes = channels.choose(data, target, group)
     except channels.NoChannelsError as error:

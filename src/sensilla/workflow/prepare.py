@@ -20,7 +20,7 @@ from sensilla.tasks import TASKS, Task
 from sensilla.workflow import labelled, sides
 from sensilla.workflow.sides import Sides
 
-LONGEST_CASE = 512  # recordings with one label each and no longer than this are cases
+LONG_RECORDING = 512  # recordings with one label each that are usually shorter than this are cases
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,17 @@ def prepare(
     kind = TASKS[task_name].value
     strata = kind.strata(target)
     fixed = sides.conditions(data, options)
-    group, group_notes = _group(data, test_data, target, strata, fixed)
+    group, group_notes = sides.choose_group(data, test_data, target.name, strata, fixed)
     inputs, input_notes = channels.choose(data, target.name, group)
     rate = signals.usual_rate(data)
     measured = signals.from_data(data, inputs, rate)
     groups = measured.per_sample(codes(sides.group_values(data, group))) if group else None
     starts = measured.stretch_starts | (changes(groups) if groups is not None else False)
-    pool = Pool(measured.per_sample(strata), groups, measured.per_sample(data.recording), starts)
+    units, overlaps = measured.per_sample(data.recording), np.zeros((2, 0), int)
+    if data.layout == "cases" and (overlaps := fingerprints.overlaps(measured.values, starts)).size:
+        units = splits.chains(overlaps, starts)
+        notes.append(f"{len(np.unique(overlaps)):,} cases overlap or repeat others. The split keeps those together.")
+    pool = Pool(measured.per_sample(strata), groups, units, starts, are_cases=data.layout != "series")
 
     side = measured.per_sample(fixed)
     drawn = hold_out and test_data is None and not options.test
@@ -65,9 +69,10 @@ def prepare(
         channels=inputs, units=[data.units.get(name) for name in inputs], rate=rate, window=window, hop=hop
     )
     side, valid_by = sides.draw_folds(pool, side, cross_fit, rng)
-    if hop is None and valid_by == "time":
+    if hop is None and valid_by == "time" and not pool.are_cases:
         raise SensillaError("there are too few cases to split: most classes need three or more.")
     side = splits.leave_gaps(side, pool.stretch_starts, window if hop else 0)
+    side = splits.without_overlaps(side, overlaps, starts)
 
     cut = windows.cut(replace(measured, stretch_starts=pool.stretch_starts | changes(side)), window, hop)
     cut = cut[side[cut.start] != UNUSED]
@@ -107,33 +112,6 @@ def _target(data: Data, options: FitOptions) -> tuple[str, pl.Series, list[str]]
     return task_name, column, notes + tidied
 
 
-def _group(
-    data: Data, test_data: Data | None, target: pl.Series, strata: Ints, fixed: Ints
-) -> tuple[str | None, list[str]]:
-    """The group, once it is sure that a fixed split keeps each one whole."""
-    group, notes = sides.group_column(data, target.name)
-    if group is None:
-        return None, []
-    values = sides.group_values(data, group)
-    if (nameless := values.is_null().to_numpy() & (strata >= 0)).any():
-        row = int(nameless.argmax())
-        raise SensillaError(
-            f"{data.table['file'][row]}: row {data.table['row'][row]} has no {group}. "
-            f'Fill it in, or give --where "{group} is not null".'
-        )
-    shared = values.gather(sides.straddling(codes(values), fixed)).to_list()
-    if test_data is not None and group != "file" and (theirs := columns.match(group, test_data.table.columns)):
-        tested = {str(value) for value in sides.group_values(test_data, theirs).unique()}
-        shared += [value for value in values.filter(fixed != UNUSED).unique().sort() if str(value) in tested]
-    if shared and not notes:
-        raise sides.refuse_shared(group, shared)
-    if shared:
-        return None, [
-            f"The same {group} is on two sides of the split ({listing(shared)}), so the score is not for a new one."
-        ]
-    return group, notes
-
-
 def _window_and_hop(
     data: Data, pool: Pool, training: Mask, rate: float | None, options: FitOptions
 ) -> tuple[int, int | None]:
@@ -149,7 +127,7 @@ def _window_and_hop(
     one_label_each = len(run_low) == len(low) == len(data.recordings)
     are_cases = data.reading.layout == "cases" or data.layout != "series"
     if hop is None and (
-        are_cases or (one_label_each and window is None and len(runs) >= 8 and runs.max() <= LONGEST_CASE)
+        are_cases or (one_label_each and window is None and len(runs) >= 8 and np.median(runs) < LONG_RECORDING)
     ):
         lengths = (high - low)[training[low]]
         window = window or int(min(lengths.max(), 4 * np.median(lengths)))

@@ -22,19 +22,61 @@ class Sides:
     drawn: bool  # the test side was not the user's choice
 
 
-def group_column(data: Data, target: str | None) -> tuple[str | None, list[str]]:
-    """The `--group`, or a column that is plainly one."""
-    if data.reading.group and data.reading.given("group"):
+def group_columns(data: Data, target: str | None) -> list[str]:
+    """The `--group`, or else the columns that are plainly one, with the likeliest first."""
+    if data.reading.group:
         name = columns.find(data.reading.group, data.table.columns, "--group")
         if name == target:
             raise SensillaError(f"--group {name} is also the target, so no tested class could have been learned.")
-        return name, []
-    for name in filter(columns.GROUP.fullmatch, data.table.columns):
-        values = columns.as_names(data.table[name])
-        is_plain = name != target and not values.dtype.is_float() and not values.has_nulls() and values.n_unique() > 1
-        if is_plain and (data.layout != "series" or name in data.roles):
-            return name, [f"Taking {name} as the group: what must be new at test time. See --group."]
-    return None, []
+        if data.layout == "series" and _flickers(data.table[name]):
+            raise SensillaError(f"--group {name} changes every few rows. If that is right, give --series {name} too.")
+        return [name]
+    plain = [
+        column.name
+        for column in data.table
+        if column.name != target and columns.names_things(column, columns.GROUP) and column.drop_nulls().n_unique() > 1
+    ]
+    steady = [name for name in plain if data.layout != "series" or not _flickers(data.table[name])]
+    return sorted(steady, key=lambda name: getattr(columns.GROUP.fullmatch(name), "lastindex", 0))
+
+
+def _flickers(column: pl.Series) -> bool:
+    return len(column.rle()) * 4 > len(column) > 100
+
+
+def choose_group(
+    data: Data, test_data: Data | None, target: str, strata: Ints, fixed: Ints
+) -> tuple[str | None, list[str]]:
+    """A group that the split can keep whole. One that was only guessed gives way, with a note."""
+    notes, candidates = [], group_columns(data, target)
+    for group in candidates:
+        values = group_values(data, group)
+        if (nameless := values.is_null().to_numpy() & (strata >= 0)).any():
+            row = int(nameless.argmax())
+            raise SensillaError(
+                f"{data.table['file'][row]}: row {data.table['row'][row]} has no {group}. "
+                f'Fill it in, or give --where "{group} is not null".'
+            )
+        shared = values.gather(straddling(codes(values), fixed)).to_list()
+        if test_data is not None and group != "file" and (theirs := columns.match(group, test_data.table.columns)):
+            tested = {str(value) for value in group_values(test_data, theirs).unique()}
+            shared += [value for value in values.filter(fixed != UNUSED).unique().sort() if str(value) in tested]
+        if data.reading.group and shared:
+            raise SensillaError(
+                f"the split cuts through --group {group}: {listing(shared)} would be on two sides, so the score would "
+                f"not be for a new {group}. Choose whole groups, or leave out --group."
+            )
+        if data.reading.group:
+            return group, []
+        if shared:
+            notes.append(f"The same {group} is on two sides ({listing(shared)}), so the score is not for a new one.")
+        elif not splits.can_hold_out(codes(values), strata):
+            notes.append(f"Each {group} is alone with a class, so the model may be telling those apart, not classes.")
+        else:
+            rest = candidates[candidates.index(group) + 1 :]
+            others = f" The same {listing(rest)} may be on both sides." if rest else ""
+            return group, [*notes, f"Taking {group} as the group: what must be new at test time.{others} See --group."]
+    return None, notes
 
 
 def group_values(data: Data, group: str) -> pl.Series:
@@ -62,7 +104,7 @@ def conditions(data: Data, options: FitOptions) -> Ints:
                 )
         side[rows], claimed[option] = value, rows
     if not (side == TRAIN).any():
-        raise SensillaError(f"{' and '.join(claimed)} leave no row to train on.")
+        raise SensillaError(f"there is no row to train on after {' and '.join(claimed)}.")
     return side
 
 
@@ -77,6 +119,8 @@ def straddling(units: Ints, side: Ints) -> Ints:
 
 def draw_test(pool: Pool, side: Ints, group: str | None, rng: np.random.Generator) -> tuple[Ints, Unit]:
     test, by = splits.draw_test(pool, side == TRAIN, rng)
+    if not test.any() and by != "group":
+        raise SensillaError("there is too little data to split: most classes need three or more cases.")
     if not test.any():
         raise SensillaError(
             f"no {group} can be held out for testing: there is only one, or each is alone with a class. "
@@ -107,12 +151,14 @@ def names_of(data: Data, signals: Signals, chosen: Mask, by: Unit, group: str | 
         values = group_values(data, group)
         heads = changes(signals.per_sample(codes(values))) | changes(chosen)
         return values.gather(signals.rows(np.flatnonzero(heads & chosen))).unique().sort().to_list()
-    low, high = spans(changes(chosen) | changes(signals.per_sample(data.recording)))
+    are_series = data.layout == "series"
+    low, high = spans(
+        changes(chosen) | changes(signals.per_sample(data.recording if are_series else codes(data.table["file"])))
+    )
     first, last = signals.rows(low[chosen[low]]), signals.rows(high[chosen[low]] - 1)
-    if data.layout != "series":
-        return data.table["file"].gather(first).unique(maintain_order=True).replace(data.short_files).to_list()
-    names = data.recording_names.gather(data.recording[first])
-    if by == "recording":
+    files = data.table["file"].gather(first).replace(data.short_files)
+    names = data.recording_names.gather(data.recording[first]) if are_series else files
+    if by == "recording" and are_series:
         return names.unique(maintain_order=True).to_list()
     rows = zip(names, data.table["row"].gather(first), data.table["row"].gather(last), strict=True)
     return [f"{name} rows {start}-{end}" for name, start, end in rows]
@@ -120,7 +166,11 @@ def names_of(data: Data, signals: Signals, chosen: Mask, by: Unit, group: str | 
 
 def describe(data: Data, signals: Signals, sides: Sides, group: str | None) -> dict[str, Any]:
     """The report's account of the split."""
-    words = {"group": group or "group", "recording": "recording" if data.layout == "series" else "case", "time": "time"}
+    words = {
+        "group": group or "group",
+        "recording": "recording" if data.layout == "series" else "case",
+        "time": "time" if data.layout == "series" else "case",
+    }
     side, fold_numbers = sides.side, range(sides.side.max() + 1)
     in_turn = len(fold_numbers) > 1
     held = [names_of(data, signals, side == fold, sides.valid_by, group) for fold in fold_numbers]
@@ -137,7 +187,7 @@ def describe(data: Data, signals: Signals, sides: Sides, group: str | None) -> d
 
 def _why_tested(sides: Sides, unit: str) -> str:
     chosen = "About a fifth of the data was set aside" if sides.drawn else "You chose the test side"
-    if sides.test_by == "time":
+    if unit == "time":
         return (
             f"{chosen}. It shares recordings with training, with a gap of one window between them, "
             "so the score does not show how the model does on a new recording."
@@ -151,10 +201,3 @@ def _why_validated(unit: str, folds: int) -> str:
     if folds > 1:
         return f"The training side was cut into {folds} folds by {unit}, each held out in turn to weigh and calibrate."
     return f"A validation side, split by {unit}, served to stop training and to calibrate."
-
-
-def refuse_shared(group: str, shared: list[Any]) -> SensillaError:
-    return SensillaError(
-        f"the split cuts through --group {group}: {listing(shared)} would be on two sides, so the score would not be "
-        f"for a new {group}. Choose whole groups, or leave out --group."
-    )

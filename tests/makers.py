@@ -1,0 +1,56 @@
+"""Small data with known answers."""
+
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import sensilla
+
+HERTZ = {"walk": 5, "idle": 1.5, "run": 12}  # neither sorted nor in order of speed
+
+
+def wave(hertz, rows, rng, rate=100):
+    angle = 2 * np.pi * hertz * np.arange(rows) / rate + rng.uniform(0, 7)
+    return np.sin(angle) + rng.normal(0, 0.1, rows)
+
+
+def recording(activity, rows=600, seed=0, rate=100):
+    rng = np.random.default_rng(seed)
+    x, y = (wave(HERTZ[activity], rows, rng, rate) for _ in range(2))
+    return pl.DataFrame({"x": x, "y": y, "z": rng.normal(1000, 1, rows)})
+
+
+def activities(subjects=range(1, 7), rows=600, seed=0):
+    return pl.concat(
+        recording(activity, rows, (seed, subject, number)).with_columns(
+            recording=subject * 10 + number, subject=subject, activity=pl.lit(activity)
+        )
+        for subject in subjects
+        for number, activity in enumerate(HERTZ)
+    )
+
+
+def quick_fit(data, **options):
+    return sensilla.fit(data, **{"network": "spectral"} | options)
+
+
+def write(name, text):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_bytes(text.encode() if isinstance(text, str) else text)
+    return name
+
+
+def probabilities(answers):
+    return answers.select(pl.selectors.starts_with("p_")).to_numpy()
+
+
+def program(name):
+    path = shutil.which(name)
+    if path is None and not os.environ.get("CI"):
+        pytest.skip(f"{name} is not installed")
+    assert path, f"CI must install {name}"
+    return path

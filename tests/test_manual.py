@@ -1,0 +1,49 @@
+"""The manual's examples run as written."""
+
+import re
+import shlex
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from sensilla.demo import copy_data
+from sensilla.networks import NETWORKS
+
+ROOT = Path(__file__).parent.parent
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_commands(run):
+    pages = ["README.md", "docs/fitting.md", "docs/predicting.md"]
+    lines = [line for page in pages for block in blocks(page, "sh") for line in block.replace("\\\n", " ").splitlines()]
+    commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("sensilla ")]
+    assert [words[0] for words in commands] == ["demo", "inspect", "fit", "predict", "fit", "predict", "evaluate"]
+    for words in commands:
+        result = run(*words)
+        assert result.status == 0, result.err
+        if words[0] in ("demo", "fit", "evaluate"):
+            assert float(re.match(r"Accuracy ([\d.]+)%", result.out)[1]) > 80
+
+
+@pytest.mark.parametrize("page", ["docs/python.md", "docs/extending.md"])
+def test_python(page, monkeypatch):
+    list(NETWORKS)
+    monkeypatch.setattr(NETWORKS, "parts", dict(NETWORKS.parts))
+    copy_data(Path("sensilla-demo"))
+    names = {}
+    exec("\n".join(blocks(page, "python")), names)
+    assert "shallow" in NETWORKS.parts if "Shallow" in names else names["model"].report["test"]["accuracy"] > 0.5
+
+
+def test_the_wheel_holds_every_file_of_the_package():
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", Path.cwd()], cwd=ROOT, check=True)
+    packed = set(zipfile.ZipFile(next(Path().glob("*.whl"))).namelist())
+    source = [path for path in (ROOT / "src").rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+    assert {path.relative_to(ROOT / "src").as_posix() for path in source} <= packed
+    assert (ROOT / "src/sensilla/demo/watch.csv.gz").stat().st_size <= 1_000_000
