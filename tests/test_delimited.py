@@ -121,3 +121,12 @@ def test_any_text_is_read_or_refused_clearly(tmp_path_factory, text):
     except SensillaError as error:
         assert "data.csv" in str(error)
         assert "cannot be read as" not in str(error)  # the last resort, for libraries' own failures
+
+
+@pytest.mark.parametrize(
+    ("word", "encoding"),
+    [("Buë Râsô-Biçmîtô", "utf-8"), ("锻磁硅贾", "utf-8"), ("Сухо", "utf-16"), ("Öl 20 °C – µ", "cp1252")],  # noqa: RUF001
+)
+def test_a_few_foreign_words_among_numbers_are_decoded(word, encoding):
+    path = write("a.csv", ("v,state\n" + f"1.5,{word}\n" * 4 + "2.5,idle\n" * 8).encode(encoding))
+    assert sensilla.read(path).table["state"][0] == word

@@ -132,6 +132,6 @@ def test_the_interval_covers_the_true_accuracy_when_groups_differ(groups):
     clusters, covered = np.repeat(np.arange(groups), 200), 0
     for _ in range(400):
         hits = rng.random(len(clusters)) < rng.beta(8, 2, groups)[clusters]
-        low, high = metrics.proportion_interval(hits, clusters, len(hits))
+        low, high = metrics.proportion_interval(hits, [clusters], len(hits))
         covered += low <= 0.8 <= high
     assert 0.92 <= covered / 400 <= 0.995

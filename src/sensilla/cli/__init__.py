@@ -48,6 +48,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     with rare_collections():
         status = run(sys.argv[1:])
         gc.freeze()  # or Python would scan all of torch once more on the way out

@@ -77,8 +77,8 @@ class Task(BaseModel, ABC, frozen=True, defer_build=True):
         """The columns of `predict`."""
 
     @abstractmethod
-    def score(self, truth: pl.Series, outputs: Outputs, clusters: Ints, independent: float) -> Scores:
-        """`clusters` marks examples that err together; `independent` counts them as if none overlapped."""
+    def score(self, truth: pl.Series, outputs: Outputs, clusters: list[Ints], independent: float) -> Scores:
+        """Each of `clusters` marks examples that err together; `independent` counts them as if none overlapped."""
 
     @abstractmethod
     def summary(self, truth: pl.Series, outputs: Outputs) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Classification: one class for each window."""
 
+import unicodedata
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Self
@@ -118,7 +119,7 @@ class Classify(Task, frozen=True):
             ),
         ]
 
-    def score(self, truth: pl.Series, outputs: Outputs, clusters: Ints, independent: float) -> Scores:
+    def score(self, truth: pl.Series, outputs: Outputs, clusters: list[Ints], independent: float) -> Scores:
         actual, names = self._indexed(truth)
         probabilities, predicted = outputs["probabilities"], outputs["prediction"]
         right, confidence = predicted == actual, probabilities.max(axis=1)
@@ -184,6 +185,7 @@ class Classify(Task, frozen=True):
 def _key(name: Any) -> str:
     """What spellings of one class share. Single letters keep their case: `a` and `A` are often two codes."""
     text = str(int(name) if isinstance(name, float) and name.is_integer() else name).strip()
+    text = unicodedata.normalize("NFKC", text)
     return text.casefold() if len(text) > 1 else text
 
 

@@ -52,7 +52,7 @@ def reliability(confidence: Floats, right: Mask, bins: int = 10) -> list[dict[st
     ]
 
 
-def proportion_interval(hits: Mask, clusters: Ints, independent: float) -> list[float]:
+def proportion_interval(hits: Mask, clusterings: list[Ints], independent: float) -> list[float]:
     """A 95% interval that resamples whole clusters, by the jackknife.
 
     Their spread gives an effective sample size for Wilson's interval, which Student's t shrinks further
@@ -61,12 +61,13 @@ def proportion_interval(hits: Mask, clusters: Ints, independent: float) -> list[
     from scipy.special import stdtrit
 
     z, share, size = 1.96, hits.mean(), independent
-    _, cluster, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
-    if len(sizes) > 1:
-        left_out = (hits.sum() - np.bincount(cluster, hits)) / (len(hits) - sizes)
-        variance = (len(sizes) - 1) * left_out.var()
-        if variance > 1e-12:
-            size = min(size, share * (1 - share) / variance * (z / stdtrit(len(sizes) - 1, 0.975)) ** 2)
+    for clusters in clusterings:  # the widest holds: two groups may agree by chance while their recordings do not
+        _, cluster, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
+        if len(sizes) > 1:
+            left_out = (hits.sum() - np.bincount(cluster, hits)) / (len(hits) - sizes)
+            variance = (len(sizes) - 1) * left_out.var()
+            if variance > 1e-12:
+                size = min(size, share * (1 - share) / variance * (z / stdtrit(len(sizes) - 1, 0.975)) ** 2)
     centre = (share + z**2 / (2 * size)) / (1 + z**2 / size)
     reach = z * np.sqrt(share * (1 - share) / size + z**2 / (4 * size**2)) / (1 + z**2 / size)
     return [float(np.clip(centre - reach, 0, share)), float(np.clip(centre + reach, share, 1))]

@@ -40,8 +40,11 @@ def score(
     total, task = len(examples), predictor.task
     examples, outputs = _run(predictor, examples, whole, deadline)
     truth, cut = examples.facts["truth"], examples.windows
-    clusters, unit = _clusters(examples, whole, group)
-    scores = task.score(truth, outputs, clusters, len(cut) if whole else cut.covered().sum() / cut.length)
+    clusters = _clusters(examples, whole, group)
+    unit = next(iter(clusters))
+    scores = task.score(
+        truth, outputs, list(clusters.values()), len(cut) if whole else cut.covered().sum() / cut.length
+    )
     notes = list(scores.notes)
     if len(examples) < total:
         notes.append(
@@ -58,7 +61,7 @@ def score(
         "test": scores.metrics,
         "baseline": scores.baseline,
         "interval_by": unit,
-        "interval_units": len(np.unique(clusters)),
+        "interval_units": len(np.unique(clusters[unit])),
         "by": by or group or "recording",
         "groups": groups,
         "details": scores.details,
@@ -124,12 +127,11 @@ def _run(predictor: Predictor, examples: Examples, whole: bool, deadline: Deadli
     return examples[order[back]], {name: values[back] for name, values in joined(batches).items()}
 
 
-def _clusters(examples: Examples, whole: bool, group: str | None) -> tuple[Ints, str]:
-    """The largest units of which there are several: errors come together within one."""
-    for fact, unit in [("group", group), ("recording", "case" if whole else "recording")]:
-        if unit and examples.facts[fact].n_unique() > 1:
-            return codes(examples.facts[fact]), unit
-    return np.arange(len(examples)) * TIME_BLOCKS // len(examples), "block of time"
+def _clusters(examples: Examples, whole: bool, group: str | None) -> dict[str, Ints]:
+    """The units of which there are several, largest first: errors come together within one."""
+    units = [("group", group), ("recording", "case" if whole else "recording")]
+    found = {unit: codes(examples.facts[fact]) for fact, unit in units if unit and examples.facts[fact].n_unique() > 1}
+    return found or {"block of time": np.arange(len(examples)) * TIME_BLOCKS // len(examples)}
 
 
 def _worst(predictor: Predictor, examples: Examples, outputs: Outputs) -> list[Excerpt]:
