@@ -55,7 +55,7 @@ def test_sensor_files_are_one_recording():
 def test_timed_sensors_meet_at_the_nearest_stamp():
     write("fast.csv", "time,v\n" + "".join(f"{n / 10},{n}.5\n" for n in range(6)))
     write("slow.csv", "time,v\n0.01,10.5\n0.31,20.5\n")
-    assert sensilla.read("{sensor}.csv").table["slow_v"].to_list() == [10.5, 10.5, 20.5, 20.5, 20.5, 20.5]
+    assert sensilla.read("{sensor}.csv").table["slow_v"].to_list() == [10.5, None, None, 20.5, None, None]
 
 
 def test_a_wildcard_names_the_one_channel_that_it_matches():

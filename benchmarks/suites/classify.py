@@ -33,15 +33,14 @@ def run(bench: Bench) -> Iterator[Table]:
             f"`{name}`", f"{seconds:.1f} s", f"{peer_seconds:.1f} s", f"{seconds / peer_seconds:.2f}",
             f"{memory:.2f} GB", f"{peer_memory:.2f} GB", f"{memory / peer_memory:.2f}",
         ])  # fmt: skip
-        one = bench.time(sys.executable, WORKERS / "latency.py", model).result["seconds"]
-        latency.append(
-            [f"`{name}`", f"{one * 1e3:.2f} ms", f"{peer_latency * 1e3:.2f} ms", f"{one / peer_latency:.3f}"]
-        )
+        one = bench.time(sys.executable, WORKERS / "latency.py", model).result
+        cells = [f"{one[call] * 1e3:.2f} ms ({one[call] / peer_latency:.3f})" for call in ("run", "predict")]
+        latency.append([f"`{name}`", *cells, f"{peer_latency * 1e3:.2f} ms"])
     yield Table(
         "accuracy", ["Data", "Test windows", "Sensilla", "Peer", "Calibration error", "90% set coverage"], quality
     )
-    yield Table("cost", ["Data", "Sensilla", "Peer", "Ratio", "Sensilla", "Peer", "Ratio"], cost)
-    yield Table("latency", ["Data", "Sensilla", "Peer", "Ratio"], latency)
+    yield Table("cost", ["Data", "Time", "Peer's", "Ratio", "Peak memory", "Peer's", "Ratio"], cost)
+    yield Table("latency", ["Data", "`model.run` (ratio)", "`model.predict` (ratio)", "Peer"], latency)
 
 
 def _accuracies(scores: list[dict[str, float]]) -> str:

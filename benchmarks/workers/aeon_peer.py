@@ -65,7 +65,9 @@ def main(data: str, classifier: str, seed: str, mode: str = "score") -> None:
     if mode == "latency":
         print(json.dumps({"seconds": np.median(timeit.repeat(lambda: model.predict(X[:1]), number=1, repeat=200))}))
     else:
-        print(json.dumps({"n": int(test.sum()), "accuracy": np.mean(model.predict(X[test]) == y[test])}))
+        # In batches, or scoring would take far more memory than fitting.
+        answers = np.concatenate([model.predict(batch) for batch in np.array_split(X[test], test.sum() // 256)])
+        print(json.dumps({"n": int(test.sum()), "accuracy": np.mean(answers == y[test])}))
 
 
 main(*sys.argv[1:])

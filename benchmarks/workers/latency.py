@@ -1,4 +1,4 @@
-"""The median time of `model.predict` on one window."""
+"""The median time of `model.run` and `model.predict` on one window."""
 
 import json
 import sys
@@ -10,4 +10,5 @@ import sensilla
 
 model = sensilla.load(sys.argv[1])
 window = np.random.default_rng(0).normal(size=(1, len(model.channels), model.report["window"]))
-print(json.dumps({"seconds": np.median(timeit.repeat(lambda: model.predict(window), number=1, repeat=2000))}))
+calls = {"run": lambda: model.run(window), "predict": lambda: model.predict(window)}
+print(json.dumps({name: np.median(timeit.repeat(call, number=1, repeat=2000)) for name, call in calls.items()}))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from sensilla.budget import Deadline
 from sensilla.data.recordings import Data
@@ -17,6 +18,7 @@ from sensilla.options import FitOptions, PredictOptions, ReadOptions, seconds
 from sensilla.report import Report
 from sensilla.runtime import modelfile
 from sensilla.runtime.predictor import Predictor
+from sensilla.tasks import Outputs
 
 
 class Model:
@@ -30,15 +32,23 @@ class Model:
     def channels(self) -> list[str]:
         return list(self.predictor.spec.channels)
 
+    @property
+    def outputs(self) -> dict[str, Any]:
+        """What the graph's outputs mean: the `target`, and for a classifier the `classes` in order."""
+        return self.predictor.task.model_dump()
+
     def predict(self, data: Any, **options: Any) -> pl.DataFrame:
         """A row for each window or case of files, a frame, or an array.
 
         An array is [time, channel] or [case, channel, time], with channels in the order of `channels`.
         """
-        reading = self.predictor.file.manifest.reading
-        if isinstance(data, np.ndarray) and not (options or reading.missing or reading.define):
+        if isinstance(data, np.ndarray) and not options:
             return self.predictor.predict_array(data)
         return self.predictor.predict(data, PredictOptions.of(options))
+
+    def run(self, array: NDArray[Any]) -> Outputs:
+        """The graph's outputs for an array, as arrays: `predict` without the cost of a frame."""
+        return self.predictor.run_array(np.asarray(array))
 
     def evaluate(self, data: Any, by: str | None = None, **options: Any) -> Report:
         """Scores the model on labelled data, with a row for each value of the column `by`."""

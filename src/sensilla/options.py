@@ -12,7 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from sensilla.errors import SensillaError, unknown
 
 SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
-Layout = Literal["series", "table", "cases", "transposed"]
+Layout = Literal["series", "table", "cases", "transposed", "long"]
 
 
 def names(text: str | None) -> list[str]:
@@ -80,9 +80,12 @@ class ReadOptions(BaseModel):
     group: str | None = _option("The column of what must be new at test time: a subject, a machine.")
     channels: Names = _option("Inputs to use, as a,b,c. Wildcards work. Default: the measured columns.")
     ignore: Names = _option("Columns to leave out of the inputs. Wildcards work.")
+    query: str | None = _option("The SQL query, for data in a database.")
     columns: Names = _option("Names for a file with no header; otherwise c1, c2, ...")
     rename: Repeated = _option("OLD=NEW: another name for a column. Repeat for more.", [])
-    layout: Layout | None = _option("What a row is: a moment, an independent example, a whole case or a channel.")
+    layout: Layout | None = _option(
+        "What a row is: a moment, an independent example, a case, a channel or one reading."
+    )
     time: Names = _option("The time column, or a date column and a time column.")
     rate: str | None = _option("Samples per second, or a column that holds it.")
     timezone: str | None = _option("The zone of time stamps that have no offset, such as Europe/Berlin.")

@@ -58,10 +58,9 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         check_is_fitted(self)
-        predictor = self.model_.predictor
-        known = predictor.run(*predictor.cut_array(_cases(X)))["probabilities"].astype(np.float64)
+        known = self.model_.run(_cases(X))["probabilities"]
         probabilities = np.zeros((len(known), len(self.classes_)))
-        probabilities[:, predictor.task.model_dump()["classes"]] = known
+        probabilities[:, self.model_.outputs["classes"]] = known
         return probabilities / probabilities.sum(axis=1, keepdims=True)
 
     def predict(self, X: Any) -> NDArray[Any]:

@@ -6,9 +6,23 @@ from pathlib import PurePath
 import numpy as np
 import polars as pl
 
-from sensilla.data import clock, columns, labels, sql
+from sensilla.data import clock, columns, labels, long, sql
 from sensilla.data import sheets as combine
-from sensilla.data.recordings import CASE, SECONDS, Data, Gap, Ints, Mask, Reading, Recording, Sheet, changes, spans
+from sensilla.data.recordings import (
+    CASE,
+    PART,
+    SECONDS,
+    SHEET,
+    Data,
+    Gap,
+    Ints,
+    Mask,
+    Reading,
+    Recording,
+    Sheet,
+    changes,
+    spans,
+)
 from sensilla.errors import SensillaError, count, listing, located
 from sensilla.options import joined, names
 
@@ -20,8 +34,10 @@ def assemble(sheets: list[Sheet], reading: Reading, label_table: pl.DataFrame | 
     for sheet in sheets:
         with located(sheet.file):
             combine.apply_missing(sheet, reading)
-            if sheet.layout == "series":
+            if sheet.layout in ("series", "long"):
                 clock.attach(sheet, reading)
+                if long.widen(sheet, reading):
+                    combine.apply_names(sheet, reading)
             if not sheet.table.height:
                 raise SensillaError("it has no rows of data.")
     sheets = combine.merge_sensors(sheets)
@@ -45,8 +61,10 @@ def keep_rows(data: Data, kept: Mask) -> Data:
     recording = data.recording[kept]
     first = changes(recording)
     recordings = [data.recordings[index] for index in recording[first]]
-    table = data.table.filter(kept)
-    return replace(data, table=table, recording=first.cumsum() - 1, stretch_starts=starts, recordings=recordings)
+    table, lost = data.table.filter(kept), None if data.lost is None else data.lost[kept] * ~starts
+    return replace(
+        data, table=table, recording=first.cumsum() - 1, stretch_starts=starts, recordings=recordings, lost=lost
+    )
 
 
 def _recordings(sheets: list[Sheet], reading: Reading) -> Data:
@@ -58,28 +76,51 @@ def _recordings(sheets: list[Sheet], reading: Reading) -> Data:
     table, absent = combine.stack(sheets)
     time, fields = sheets[0].time, list(sheets[0].fields)
     notes = _sheet_notes(sheets)
+    for old, new in combine.renamings(reading).items() if reading.given("rename") else []:
+        if not any(name == new or name.endswith(f"_{new}") for name in [*table.columns, *absent]):
+            columns.find(old, table.columns, "--rename")
     for item in reading.missing if reading.given("missing") else []:
         if (name := item.rpartition("=")[0]) and not any(c.endswith(f"_{name}") for c in table.columns):
             columns.find(name, table.columns, "--missing")
     series = _series_columns(table, reading, fields, notes) if CASE not in table.columns else []
-    table, recording, starts = _by_recording(table, ["file", *series, *([CASE] if CASE in table.columns else [])])
+    table, recording, starts = _by_recording(table, [SHEET, *series, *([CASE] if CASE in table.columns else [])])
     if time:
-        table, starts, recordings = _by_time(table, recording, notes)
+        table, starts, recordings, lost = _by_time(table, recording, notes)
     else:
-        recordings = [Recording(None)] * (int(recording[-1]) + 1)
+        recordings, lost = [Recording(None)] * (int(recording[-1]) + 1), None
     low, high = spans(changes(recording))
     row = table[CASE] if CASE in table.columns else np.arange(table.height) - np.repeat(low, high - low) + 1
-    table = table.with_columns(row=pl.Series(row, dtype=pl.Int64)).drop(SECONDS, CASE, strict=False)
-    recordings, rate = _with_rates(recordings, table[low], {sheet.file: sheet.rate for sheet in sheets}, reading, notes)
+    owners = [sheets[index] for index in table[SHEET].gather(low)]
+    table = table.with_columns(row=pl.Series(row, dtype=pl.Int64)).drop(SECONDS, CASE, SHEET, strict=False)
+    recordings = [
+        replace(own, rate=sheet.rate or own.rate, stored_rows=sheet.stored_rows)
+        for own, sheet in zip(recordings, owners, strict=True)
+    ]
+    recordings, rate = _with_rates(recordings, table[low], reading, notes)
     roles = dict.fromkeys(sheets[0].constants, "a constant of the file") | dict.fromkeys(fields, "a pattern field")
-    roles |= dict.fromkeys(series, "series") | {"file": "the file name", "row": "the row number"}
+    roles |= dict.fromkeys([*series, *{PART} & {*fields}], "series") | {
+        "file": "the file name",
+        "row": "the row number",
+    }
     roles |= {time: "time"} if time else {}
     roles |= {rate: "the rate"} if rate in table.columns else {}
     units = {name: unit for sheet in reversed(sheets) for name, unit in sheet.units.items()}
     found_out = {"series": joined(series) or reading.series, "rate": rate, "layout": reading.layout or layout}
     reading = reading.model_copy(update=found_out)
     return Data(
-        table, recording, starts, recordings, layout, time, fields + series, roles, absent, units, reading, notes
+        table,
+        recording,
+        starts,
+        recordings,
+        layout,
+        time,
+        fields + series,
+        roles,
+        absent,
+        units,
+        reading,
+        notes,
+        lost=lost,
     )
 
 
@@ -132,15 +173,18 @@ def _by_recording(table: pl.DataFrame, keys: list[str]) -> tuple[pl.DataFrame, I
     return table[order], recording[order], changes(recording[order]) if interleaved else piece[order]
 
 
-def _by_time(table: pl.DataFrame, recording: Ints, notes: list[str]) -> tuple[pl.DataFrame, Mask, list[Recording]]:
+def _by_time(
+    table: pl.DataFrame, recording: Ints, notes: list[str]
+) -> tuple[pl.DataFrame, Mask, list[Recording], Ints | None]:
     seconds = table[SECONDS].to_numpy()
     starts, order = changes(recording), np.arange(table.height)
-    recordings, restarts, repeats = [], 0, 0
+    recordings, restarts, repeats, lost = [], 0, 0, np.zeros(table.height, np.int8)
     for low, high in zip(*spans(starts), strict=True):
         timing = clock.measure(seconds[low:high])
         if timing.order is not None:
             order[low:high] = low + timing.order
         starts[low:high] |= timing.gaps | timing.restarts
+        lost[low:high] = timing.lost
         restarts += int(timing.restarts.sum())
         repeats += int((timing.steps[1:] == 0).sum())
         gaps = tuple(Gap(int(row) + 1, float(timing.steps[row])) for row in np.flatnonzero(timing.gaps))
@@ -161,38 +205,29 @@ def _by_time(table: pl.DataFrame, recording: Ints, notes: list[str]) -> tuple[pl
             f"Kept {count(repeats, 'row')} with the same stamp as the row before, in order. "
             "If several devices share the file, give --series."
         )
-    return table, starts, recordings
+    if lost.any():
+        notes.append(f"The stamps show {count(int(lost.sum()), 'lost sample')}. The reading before stands in for each.")
+    return table, starts, recordings, lost if lost.any() else None
 
 
 def _with_rates(
-    recordings: list[Recording],
-    heads: pl.DataFrame,
-    declared: dict[str, float | None],
-    reading: Reading,
-    notes: list[str],
+    recordings: list[Recording], heads: pl.DataFrame, reading: Reading, notes: list[str]
 ) -> tuple[list[Recording], str | None]:
-    """Settles each recording's rate, and returns the `--rate` that later files need too."""
-    measured = [recording.rate for recording in recordings]
-    rates = [declared[file] or rate for file, rate in zip(heads["file"], measured, strict=True)]
-    remember = reading.rate
-    if reading.rate:
-        typed = pl.Series([reading.rate.lower().removesuffix("hz").strip()]).cast(pl.Float64, strict=False)[0]
-        if typed is not None:
-            given = [typed] * len(recordings)
-        elif reading.given("rate") or columns.match(reading.rate, heads.columns):
-            remember = columns.find(reading.rate, heads.columns, "--rate")
-            given = heads[remember].cast(pl.Float64, strict=False).to_list()
-        else:
-            return [replace(old, rate=rate) for old, rate in zip(recordings, rates, strict=True)], remember
-        if not all(rate and 0 < rate < np.inf for rate in given):
-            raise SensillaError(f"--rate {reading.rate} must give a positive number of samples per second.")
-        clash = [own for own, rate in zip(rates, given, strict=True) if own and abs(own / rate - 1) > RATE_TOLERANCE]
-        if clash:
-            notes.append(f"--rate {reading.rate} overrides the {clash[0]:.6g} Hz that the file shows.")
-        elif typed is not None:
-            remember = None  # a later file's own time axis should count
-        rates = given
-    return [replace(old, rate=rate) for old, rate in zip(recordings, rates, strict=True)], remember
+    """Applies `--rate`, and returns it too if later files need it."""
+    if not reading.rate:
+        return recordings, None
+    typed = pl.Series([reading.rate.lower().removesuffix("hz").strip()]).cast(pl.Float64, strict=False)[0]
+    if typed is None and not reading.given("rate") and not columns.match(reading.rate, heads.columns):
+        return recordings, reading.rate
+    column = None if typed is not None else columns.find(reading.rate, heads.columns, "--rate")
+    rates = heads[column].cast(pl.Float64, strict=False).to_list() if column else [typed] * len(recordings)
+    if not all(rate and 0 < rate < np.inf for rate in rates):
+        raise SensillaError(f"--rate {reading.rate} must give a positive number of samples per second.")
+    pairs = list(zip(recordings, rates, strict=True))
+    if clash := [own.rate for own, rate in pairs if own.rate and abs(own.rate / rate - 1) > RATE_TOLERANCE]:
+        notes.append(f"--rate {reading.rate} overrides the {clash[0]:.6g} Hz that the file shows.")
+    # Where a number only agrees with the files, or stands in for their silence, a later file's own time should count.
+    return [replace(own, rate=rate) for own, rate in pairs], column or (reading.rate if clash else None)
 
 
 def _labelled(data: Data, label_table: pl.DataFrame) -> Data:

@@ -1,12 +1,13 @@
 """Choosing the inputs: what was measured, and nothing that gives the answer away."""
 
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import PurePath
 
 import numpy as np
 import polars as pl
 
-from sensilla.data import clock, columns, sql
+from sensilla.data import clock, columns, sql, units
 from sensilla.data.recordings import Data
 from sensilla.data.sheets import wildcard_name
 from sensilla.errors import SensillaError, listing
@@ -76,6 +77,24 @@ def require(data: Data, channels: list[str]) -> list[str]:
     return list(filter(None, found))
 
 
+def in_units(data: Data, channels: list[str], wanted: list[str | None]) -> tuple[Data, list[str]]:
+    """The data with these channels in these units. `speed (km/h)` serves for `speed (m/s)`."""
+    table, notes = data.table, []
+    for channel, unit in zip(channels, wanted, strict=True):
+        alike = [name for name in table.columns if units.bare(name).casefold() == units.bare(channel).casefold()]
+        name = columns.match(channel, table.columns) or (
+            alike[0] if len(alike) == 1 and alike[0] in data.units else None
+        )
+        if unit and name and (own := data.units.get(name, unit)) != unit:
+            table = table.with_columns(
+                units.converted(table[name], own, unit).alias(
+                    name if name.casefold() == channel.casefold() else channel
+                )
+            )
+            notes.append(f"Converted {name} from {own} to {unit}.")
+    return replace(data, table=table) if notes else data, notes
+
+
 def _named(data: Data, name: str, present: list[str], option: str) -> list[str]:
     known = [*present, *(column for column in data.absent if column not in present)]
     found = columns.expand(name, known)
@@ -113,7 +132,7 @@ def _why_not(data: Data, name: str, target: str | None) -> str | None:
         return None if sample.cast(pl.Float64, strict=False).null_count() < len(sample) / 2 else "text"
     if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
         return "time" if column.dtype.is_temporal() else "not numbers"
-    if len(name) > 2 and clock.TIME.fullmatch(name):
+    if clock.is_time(column):
         return "time"
     values = column.cast(pl.Float64).to_numpy()
     steps = np.diff(values)

@@ -2,51 +2,106 @@
 
 import re
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 
 import numpy as np
 import polars as pl
 
-from sensilla.data import columns, dates
+from sensilla.data import columns, dates, units
 from sensilla.data.recordings import SECONDS, Floats, Ints, Mask, Reading, Sheet
 from sensilla.errors import SensillaError, count
 from sensilla.options import names
 
 UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "millis": 1e-3, "s": 1, "sec": 1, "seconds": 1}
-UNITS |= {"min": 60, "minutes": 60, "h": 3600, "hours": 3600, "days": 86400}
+UNITS |= {
+    "min": 60,
+    "minutes": 60,
+    "h": 3600,
+    "hours": 3600,
+    "days": 86400,
+    "second": 1,
+    "secs": 1,
+    "milliseconds": 1e-3,
+}
 TIME = re.compile(
     r"(?:(?:unix|epoch|utc|local|elapsed|relative)[ _]?)?"
     r"(?:t|ts|time|zeit|time[ _]?stamp|date|date[ _]?time|elapsed|epoch|seconds|millis)"
     r"(?:[ _]?(?:elapsed|utc))?(?:[ _/]*[(\[]?(?:" + "|".join(UNITS) + r")[)\]]?)?",
     re.IGNORECASE,
 )
+TIME_WORD = re.compile(r"time|epoch|unix|date", re.IGNORECASE)
+ZONE_IN_NAME = re.compile(r"(?:GMT|UTC) ?([-+]\d\d:?\d\d)")
 GAP_STEPS = 3.5  # a longer step is a gap; jitter and a lost sample or two stay below it
 RESTART_STEPS = 16  # a longer step backwards is a new start; a shorter one is disorder
 SPREADSHEET_DAYS = (25_569, 73_050)  # 1970 to 2099
 
 
 def attach(sheet: Sheet, reading: Reading) -> None:
-    """Finds the sheet's time column, parses it, and adds its value in seconds."""
-    found = _time_columns(sheet.table, reading)
-    if not found:
-        return
-    axis = sheet.table[found[-1]]
+    """Finds the sheet's time column, or makes one from its start and rate, and adds its value in seconds."""
+    asked = reading.time and reading.given("time")
+    found = [sheet.time] if sheet.time and not asked else _time_columns(sheet.table, reading)
     if len(found) > 1:
-        axis = sheet.table.select(pl.concat_str(found, separator=" ").alias(axis.name)).to_series()
-    axis = _as_time(axis, reading)
-    if axis.dtype.is_numeric():
-        seconds = axis.cast(pl.Float64) * unit_in_seconds(axis.name, sheet.units)
+        axis = sheet.table.select(pl.concat_str(found, separator=" ").alias(found[-1])).to_series()
+    elif found:
+        axis = sheet.table[found[0]]
+    elif sheet.rate and sheet.start is not None:
+        axis = pl.Series(
+            columns.distinct([*sheet.table.columns, "time"])[-1], np.arange(sheet.table.height) / sheet.rate
+        )
     else:
-        seconds = axis.dt.epoch("us") / 1e6
+        return
+    if (
+        isinstance(sheet.start, datetime)
+        and axis.dtype.is_numeric()
+        and (sheet.time or not found or abs(axis[0] or 0) < 1e6)
+    ):
+        axis, seconds = _from_start(axis, sheet.start, unit_in_seconds(axis.name, sheet.units), reading)
+    else:
+        axis = _as_time(axis, reading, sheet.date_order) if found else axis + sheet.start
+        seconds = (
+            axis.cast(pl.Float64) * unit_in_seconds(axis.name, sheet.units)
+            if axis.dtype.is_numeric()
+            else axis.dt.epoch("us") / 1e6
+        )
     sheet.table = sheet.table.drop(found[:-1]).with_columns(axis, seconds.fill_nan(None).alias(SECONDS))
-    sheet.time = axis.name
+    sheet.time, sheet.rate = axis.name, None if found else sheet.rate
     if lost := sheet.table[SECONDS].null_count():
         sheet.table = sheet.table.drop_nulls(SECONDS)
         sheet.notes.append(f"Left out {count(lost, 'row')} with no time.")
 
 
-def unit_in_seconds(name: str, units: dict[str, str]) -> float:
+def _from_start(elapsed: pl.Series, start: datetime, unit: float, reading: Reading) -> tuple[pl.Series, pl.Series]:
+    """Stamps, and seconds that keep the steps below a microsecond which stamps lose."""
+    origin = pl.Series([start.replace(tzinfo=None) - (start.utcoffset() or timedelta())])
+    if start.tzinfo:
+        origin = dates.with_offsets(origin.dt.replace_time_zone("UTC"), [start.utcoffset()])
+    origin = dates.localised(origin, reading.timezone) if reading.timezone else origin
+    seconds, first = elapsed.cast(pl.Float64) * unit, origin.dt.epoch("us")[0]
+    stamps = ((seconds * 1e6).round().cast(pl.Int64, strict=False) + first).cast(origin.dtype)
+    return stamps, seconds + first / 1e6
+
+
+def like(axis: pl.Series, seconds: pl.Series, known_units: dict[str, str]) -> pl.Series:
+    """Seconds as a time column of the same name and kind as `axis`."""
+    if axis.dtype.is_numeric():
+        return (seconds / unit_in_seconds(axis.name, known_units)).alias(axis.name)
+    return (seconds * 1e6).round().cast(pl.Int64).cast(axis.dtype).alias(axis.name)
+
+
+def is_time(column: pl.Series) -> bool:
+    """Whether its name and its values both say that a column of numbers keeps time."""
+    if TIME.fullmatch(column.name):
+        return _counts_up(column)
+    return (
+        bool(TIME_WORD.search(column.name))
+        and column.dtype.is_numeric()
+        and _from_number(column.head(1000)).dtype == pl.Datetime
+    )
+
+
+def unit_in_seconds(name: str, known: dict[str, str]) -> float:
     """The unit of a column of elapsed time, from a unit row or a name such as `time_ms`. Seconds by default."""
-    unit = units.get(name) or re.split(r"[\W_]+|time", name.lower())[-1]
+    unit = known.get(name) or re.split(r"[\W_]+|time", name.lower())[-1]
     return UNITS.get(unit.lower(), 1)
 
 
@@ -62,7 +117,7 @@ def _time_columns(table: pl.DataFrame, reading: Reading) -> list[str]:
     days = [column.name for column in stamped if ":" not in _first(column)]
     if clocks and days:
         return [days[0], clocks[0]]
-    counted = [column for column in free if TIME.fullmatch(column.name) and _counts_up(column)]
+    counted = [column for column in free if is_time(column)]
     finest = [column for column in varying if column.name not in days] + counted + varying
     return [finest[0].name] if finest else []
 
@@ -90,7 +145,7 @@ def _counts_up(column: pl.Series) -> bool:
     return bool(forward + backward)
 
 
-def _as_time(axis: pl.Series, reading: Reading) -> pl.Series:
+def _as_time(axis: pl.Series, reading: Reading, order: str | None) -> pl.Series:
     if axis.dtype.is_numeric():
         axis = _from_number(axis)
     elif isinstance(axis.dtype, pl.Duration):
@@ -98,7 +153,10 @@ def _as_time(axis: pl.Series, reading: Reading) -> pl.Series:
     elif axis.dtype in (pl.Date, pl.Datetime):
         axis = axis.cast(pl.Datetime("us", getattr(axis.dtype, "time_zone", None)))
     else:
-        axis = dates.parse(axis.cast(pl.String), reading.date_order)
+        text, zone = axis.cast(pl.String), ZONE_IN_NAME.search(axis.name)
+        axis = dates.parse(text, reading.date_order or order)
+        if zone and not axis.dtype.time_zone:  # type: ignore[attr-defined]
+            axis = dates.parse((axis.dt.strftime("%F %T%.f") + zone[1]).alias(axis.name), None)
     return dates.localised(axis, reading.timezone) if reading.timezone and axis.dtype == pl.Datetime else axis
 
 
@@ -110,7 +168,7 @@ def _from_number(axis: pl.Series) -> pl.Series:
         if 6e8 < low / per_second <= high / per_second < 4.2e9:  # 1989 to 2103
             return (values * (1e6 / per_second)).round().cast(pl.Int64).cast(pl.Datetime("us", "UTC"))
     step = np.nanmedian(np.abs(np.diff(values.to_numpy()))) if len(values) > 1 else 0
-    is_date = "date" in axis.name.lower() or (0 < step < 1e-4 and not columns.unit_in(axis.name))
+    is_date = "date" in axis.name.lower() or (0 < step < 1e-4 and not units.in_name(axis.name))
     if is_date and SPREADSHEET_DAYS[0] < low <= high < SPREADSHEET_DAYS[1]:
         return (((values - SPREADSHEET_DAYS[0]) * 86_400e3).round() * 1e3).cast(pl.Int64).cast(pl.Datetime("us"))
     return axis
@@ -125,6 +183,7 @@ class Timing:
     gaps: Mask
     restarts: Mask
     steps: Floats
+    lost: Ints  # samples missing just before each row
 
 
 def measure(seconds: Floats) -> Timing:
@@ -134,23 +193,35 @@ def measure(seconds: Floats) -> Timing:
         raise SensillaError("the time column holds an infinite value.")
     if (steps < 0).any():
         # Sorting across a restart would shuffle two runs together.
-        restarts = steps < -RESTART_STEPS * _usual_step(np.abs(steps))
+        restarts = steps < -RESTART_STEPS * usual_step(np.abs(steps))
         if (steps < 0).mean() > 0.3:  # newest first, or shuffled
             restarts[:] = False
         order = np.lexsort((seconds, restarts.cumsum()))
         steps = np.diff(seconds[order], prepend=seconds[order[0]])
-    gaps = steps > GAP_STEPS * _usual_step(steps)
+    usual = usual_step(steps)
+    gaps = steps > GAP_STEPS * usual
+    lost = _lost(steps / usual) * ~gaps
     regular = steps[1:][~(gaps | restarts)[1:]]
     moved = np.flatnonzero(regular)
     # The mean step, up to the last new stamp, is right for rounded stamps and for bursts alike.
-    rate = float((moved[-1] + 1) / regular.sum()) if len(moved) else None
-    return Timing(order, rate, gaps, restarts, steps)
+    rate = float((moved[-1] + 1 + lost.sum()) / regular.sum()) if len(moved) else None
+    return Timing(order, rate, gaps, restarts, steps, lost)
 
 
-def _usual_step(steps: Floats) -> float:
+def _lost(steps: Floats) -> Ints:
+    """A double or triple step on a steady clock, with no short one beside it to catch up, is a lost sample."""
+    lost = np.zeros(len(steps), np.int8)
+    long = np.flatnonzero((steps > 1.7) & (steps <= GAP_STEPS))
+    if len(long) and (np.abs(steps[1:] - 1) < 0.3).mean() > 0.85:
+        alone = (steps[np.maximum(long - 1, 1)] > 0.7) & (steps[np.minimum(long + 1, len(steps) - 1)] > 0.7)
+        lost[long[alone]] = np.round(steps[long[alone]]) - 1
+    return lost
+
+
+def usual_step(steps: Floats) -> float:
     """The usual wait for a new stamp. Where samples come in bursts, the wait between bursts."""
     forward = steps[steps > 0]
     if not len(forward):
         return np.inf
     usual, long = np.quantile(forward[:: max(1, len(forward) // 99_991)], [0.5, 0.97], method="lower")
-    return float(max(usual, long / 2))
+    return float(max(usual, long / 2) if long > GAP_STEPS * usual else usual)

@@ -14,6 +14,8 @@ from sensilla.options import names
 NO_READING = ["", "na", "n/a", "nan", "-nan", "null", "none", "nil", "-", "--", "?", "unavailable", "unknown"]
 NO_READING += ["#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"]
 
+THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+
 _ID = r"(?:[ _-]?(?:id|no|nr|num|number|name|code))?"
 # The alternatives are in order of preference, for data that has several.
 GROUP = re.compile(
@@ -52,11 +54,6 @@ def expand(name: str, columns: Sequence[str]) -> list[str]:
         return [found]
     wildcard = name.casefold().replace("[", "[[]")  # brackets hold units, not character classes
     return [column for column in columns if fnmatch.fnmatchcase(column.casefold(), wildcard)]
-
-
-def unit_in(name: str) -> str | None:
-    found = re.search(r"[(\[]([^()\[\]]{1,16})[)\]]\s*$", name)
-    return found[1].strip() if found else None
 
 
 def numbered(count: int) -> list[str]:
@@ -116,9 +113,21 @@ def typed(column: pl.Series) -> pl.Series:
         return column
     text = column.str.strip_chars().replace("", None)
     if not_numbers(text.head(64)).any() or not_numbers(text).any():
-        return text
+        if not_numbers(_respelt(text.head(64))).any() or not_numbers(respelt := _respelt(text)).any():
+            return text
+        text = respelt
     numbers = text.cast(pl.Float64, strict=False)
     if numbers.null_count() == len(numbers):
         return text
     whole = text.cast(pl.Int64, strict=False)
     return whole if whole.null_count() == numbers.null_count() else numbers
+
+
+def _respelt(text: pl.Series) -> pl.Series:
+    """Numbers as spreadsheets show them, with thousands, wide digits or other minus signs, as plain ones."""
+    text = (
+        text.str.normalize("NFKC")
+        .str.replace("\u2212", "-")
+        .str.replace(r"^(?:\(([\d.,]+)\)|([\d.,]+)-)$", "-${1}${2}")
+    )
+    return text.zip_with(~text.str.contains(f"^{THOUSANDS.pattern}$").fill_null(False), text.str.replace_all(",", ""))

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from pathlib import PurePath
 from typing import Any
@@ -17,7 +18,8 @@ Ints = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
 
 # Working columns, dropped before users see the table.
-SECONDS, CASE = "__seconds", "__case"
+SECONDS, CASE, SHEET = "__seconds", "__case", "__sheet"
+PART = "part"  # numbers the recordings of a file that holds several tables
 
 
 class Reading(ReadOptions):
@@ -49,10 +51,14 @@ class Sheet:
     has_header: bool = True
     rate: float | None = None
     time: str | None = None
+    start: datetime | float | None = None  # what elapsed time, or the first row, counts from
+    date_order: str | None = None
+    stored_rows: int | None = None  # in the file, where the table has another number
     units: dict[str, str] = field(default_factory=dict)
     constants: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     file: str = "data"
+    member: str | None = None  # its path inside an archive
     fields: dict[str, Any] = field(default_factory=dict)
 
 
@@ -66,6 +72,7 @@ class Gap:
 class Recording:
     rate: float | None
     gaps: tuple[Gap, ...] = ()
+    stored_rows: int | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -88,6 +95,7 @@ class Data:
     reading: Reading
     notes: list[str]
     source: Any = None
+    lost: Ints | None = None  # [row]: samples that its stamp shows to be missing just before it
 
     @cached_property
     def first_rows(self) -> Ints:

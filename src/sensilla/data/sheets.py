@@ -6,9 +6,10 @@ from pathlib import PurePath
 
 import polars as pl
 
-from sensilla.data import columns
-from sensilla.data.recordings import CASE, SECONDS, Reading, Sheet
-from sensilla.errors import SensillaError, listing
+from sensilla.data import clock, columns, tracks, units
+from sensilla.data.recordings import CASE, SECONDS, SHEET, Reading, Sheet
+from sensilla.data.tracks import Track
+from sensilla.errors import SensillaError, listing, located
 from sensilla.options import joined, names
 
 
@@ -20,18 +21,23 @@ def rename(sheet: Sheet, pairs: dict[str, str]) -> None:
     sheet.time = sheet.time and pairs.get(sheet.time, sheet.time)
 
 
-def apply_names(sheet: Sheet, reading: Reading) -> None:
-    """`--rename`, and units from names such as `speed (m/s)`."""
-    sheet.units = {name: unit for name in sheet.table.columns if (unit := columns.unit_in(name))} | sheet.units
+def renamings(reading: Reading) -> dict[str, str]:
     pairs = {}
     for text in reading.rename:
         for item in names(text) if text.count("=") > 1 else [text]:
             old, equals, new = item.rpartition("=")
             if not (equals and old.strip() and new.strip()):
                 raise SensillaError(f"--rename {item!r} must read OLD=NEW.")
-            present = sheet.table.columns
-            if columns.match(old, present) or (reading.given("rename") and not columns.match(new, present)):
-                pairs[columns.find(old, present, "--rename")] = new.strip()
+            pairs[old] = new.strip()
+    return pairs
+
+
+def apply_names(sheet: Sheet, reading: Reading) -> None:
+    """`--rename`, and units from names such as `speed (m/s)`."""
+    sheet.units = {name: unit for name in sheet.table.columns if (unit := units.in_name(name))} | sheet.units
+    pairs = {
+        found: new for old, new in renamings(reading).items() if (found := columns.match(old, sheet.table.columns))
+    }
     for name in {"file", "row"} & set(sheet.table.columns) - set(pairs):
         if name in [
             reading.target,
@@ -93,6 +99,12 @@ def merge_sensors(sheets: list[Sheet]) -> list[Sheet]:
 def _side_by_side(members: dict[str, Sheet]) -> Sheet:
     first, *others = sheets = list(members.values())
     timed = all(sheet.time for sheet in sheets)
+    rates = {sheet.rate for sheet in sheets}
+    if not timed and len(rates) > 1 and None not in rates:
+        for sheet in sheets:
+            sheet.start = 0.0
+            clock.attach(sheet, Reading())
+        timed = True
     if not timed and len({sheet.table.height for sheet in sheets}) > 1:
         rows = listing(f"{sheet.file} has {sheet.table.height:,}" for sheet in sheets)
         raise SensillaError(f"sensors without a time column need the same number of rows, but {rows}.")
@@ -105,20 +117,23 @@ def _side_by_side(members: dict[str, Sheet]) -> Sheet:
     for sensor, sheet in members.items():
         own = [name for name in sheet.table.columns if name not in {*shared, sheet.time, SECONDS, CASE}]
         rename(sheet, {name: f"{sensor}_{name}" for name in own})
-    if timed:  # the fastest sensor sets the pace, and the others give their nearest reading
-        first, *others = sorted(sheets, key=lambda sheet: -sheet.table.height)
-    for other in others:
-        new = [name for name in other.table.columns if name not in first.table.columns and name != other.time]
-        if timed:
-            readings = other.table.select(SECONDS, *new).sort(SECONDS)
-            reach = 2 * float(readings[SECONDS].diff().quantile(0.97) or 0)
-            first.table = first.table.sort(SECONDS, maintain_order=True)
-            first.table = first.table.join_asof(readings, on=SECONDS, strategy="nearest", tolerance=reach)
-        else:
-            first.table = first.table.hstack(other.table.select(new))
-        first.units |= other.units
-        first.notes += other.notes
-    first.file = sheets[0].file
+    taken = {str(sheet.time) for sheet in sheets} | {SECONDS} if timed else set()
+    tables = []
+    for sheet in sheets:
+        tables.append(sheet.table.drop(taken & set(sheet.table.columns)))
+        taken |= set(sheet.table.columns)
+        first.units |= sheet.units
+    if timed:
+        pairs = zip(sheets, tables, strict=True)
+        table = tracks.merge([Track(sheet.table[SECONDS].to_numpy(), own) for sheet, own in pairs if own.width])
+        table = table.with_columns(pl.col(shared & set(table.columns)).forward_fill().backward_fill())
+        first.table, first.rate = (
+            table.with_columns(clock.like(first.table[str(first.time)], table[SECONDS], first.units)),
+            None,
+        )
+    else:
+        first.table = pl.DataFrame([column for table in tables for column in table])
+    first.notes += [note for other in others for note in other.notes]
     return first
 
 
@@ -150,6 +165,7 @@ def wildcard_name(wildcard: str) -> str:
 def stack(sheets: list[Sheet]) -> tuple[pl.DataFrame, dict[str, str]]:
     """One table for all the files, and for each column that some lack, a file that lacks it."""
     time = next((sheet.time for sheet in sheets if sheet.time), None)
+    _to_first_units(sheets)
     spelling: dict[str, str] = {}
     for sheet in sheets:
         own = sheet.table.columns
@@ -163,7 +179,6 @@ def stack(sheets: list[Sheet]) -> tuple[pl.DataFrame, dict[str, str]]:
     if zone := getattr(sheets[0].table.schema.get(time or ""), "time_zone", None):
         for sheet in sheets:
             sheet.table = sheet.table.with_columns(pl.col(str(time)).dt.convert_time_zone(zone))
-    _check_units(sheets)
     constants = [name for name in sheets[0].constants if all(name in sheet.constants for sheet in sheets)]
     uses = Counter(name for sheet in sheets for name in sheet.table.columns)
     absent = {
@@ -172,10 +187,10 @@ def stack(sheets: list[Sheet]) -> tuple[pl.DataFrame, dict[str, str]]:
         if files < len(sheets)
     }
     tables = []
-    for sheet in sheets:
+    for number, sheet in enumerate(sheets):
         # A column of each file's own would fill the table with nulls.
         table = sheet.table.drop(name for name in sheet.table.columns if uses[name] * 8 < len(sheets))
-        given = {name: sheet.constants[name] for name in constants} | sheet.fields | {"file": sheet.file}
+        given = {name: sheet.constants[name] for name in constants} | sheet.fields | {"file": sheet.file, SHEET: number}
         if clash := [name for name in sheet.fields if name in table.columns and table[name].n_unique() > 1]:
             raise SensillaError(f"{sheet.file} has a column {clash[0]!r}, like the pattern's field. Rename the field.")
         blank = [pl.lit(None).alias(c.name) for c in table if c.dtype == pl.String and c.null_count() == len(c)]
@@ -188,12 +203,20 @@ def stack(sheets: list[Sheet]) -> tuple[pl.DataFrame, dict[str, str]]:
         raise SensillaError(f"the files' columns do not fit together: {error}") from error
 
 
-def _check_units(sheets: list[Sheet]) -> None:
-    first: dict[str, Sheet] = {}
+def _to_first_units(sheets: list[Sheet]) -> None:
+    """A channel that a later file gives in another unit takes the first file's unit, and its name."""
+    first: dict[str, tuple[str, str]] = {}
     for sheet in sheets:
-        for name, unit in sheet.units.items():
-            if (other := first.setdefault(name, sheet)).units[name] != unit:
-                raise SensillaError(f"{name} is in {other.units[name]} in {other.file}, but in {unit} in {sheet.file}.")
+        own = {name: unit for name, unit in sheet.units.items() if name in sheet.table.columns and name != sheet.time}
+        for name, unit in own.items():
+            title, wanted = first.get(name) or first.get(units.bare(name)) or (name, unit)
+            if unit != wanted and (title == name or title not in own):
+                with located(sheet.file):
+                    sheet.table = sheet.table.with_columns(units.converted(sheet.table[name], unit, wanted))
+                rename(sheet, {name: title})
+                sheet.units[title] = wanted
+                sheet.notes.append(f"Converted {name} from {unit} to {wanted}.")
+        first = {key: (name, unit) for name, unit in own.items() for key in (name, units.bare(name))} | first
 
 
 def _kind_of_time(sheet: Sheet) -> str:

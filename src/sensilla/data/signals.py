@@ -8,7 +8,7 @@ import polars as pl
 
 from sensilla.data import channels as inputs
 from sensilla.data.assemble import RATE_TOLERANCE
-from sensilla.data.recordings import Data, Floats, Ints, Mask, spans
+from sensilla.data.recordings import Data, Floats, Ints, Mask, changes, spans
 from sensilla.errors import SensillaError, count, listing
 
 MAX_UPSAMPLING = 16
@@ -43,6 +43,10 @@ def from_data(data: Data, channels: list[str], rate: float | None) -> Signals:
     for place, name in enumerate(names):
         values[:, place] = data.table[name].cast(pl.Float32).to_numpy()
     signals = held(values, data.stretch_starts, channels)
+    if data.lost is not None:
+        rows = np.repeat(np.arange(len(values)), 1 + np.append(data.lost[1:], 0))
+        silent = None if signals.silent is None else signals.silent[rows]
+        signals = Signals(values[rows], data.stretch_starts[rows] & changes(rows), silent, rows, signals.notes)
     rates = np.array([recording.rate or rate or 1 for recording in data.recordings])
     ratios = (rate or rates) / rates
     ratios[np.abs(ratios - 1) <= RATE_TOLERANCE] = 1
@@ -55,7 +59,7 @@ def from_data(data: Data, channels: list[str], rate: float | None) -> Signals:
         )
     other = sorted({f"{own:.4g}" for own in rates[ratios != 1]})
     note = f"Resampled {count(int((ratios != 1).sum()), 'recording')} from {listing(other, 3)} Hz to {rate:g} Hz."
-    return _resampled(signals, ratios[data.recording], note)
+    return _resampled(signals, signals.per_sample(ratios[data.recording]), note)
 
 
 def held(values: Floats, stretch_starts: Mask, channels: list[str]) -> Signals:
@@ -89,4 +93,4 @@ def _resampled(signals: Signals, ratios: Floats, note: str) -> Signals:
     starts = np.concatenate([np.arange(len(piece)) == 0 for piece in pieces])
     source = np.concatenate(rows)
     silent = None if signals.silent is None else signals.silent[source]
-    return Signals(np.concatenate(pieces), starts, silent, source, [*signals.notes, note])
+    return Signals(np.concatenate(pieces), starts, silent, signals.rows(source), [*signals.notes, note])

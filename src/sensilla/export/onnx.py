@@ -23,7 +23,7 @@ def to_onnx(model: nn.Module, shape: tuple[int, int], output_names: Sequence[str
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
     try:
-        with _quiet():
+        with _quiet(), torch.no_grad():
             program = torch.onnx.export(
                 model.eval(),
                 (torch.zeros(2, *shape),),

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,8 @@ import polars as pl
 from sensilla.data import columns
 from sensilla.data.recordings import Reading, Sheet
 from sensilla.errors import SensillaError, count, first_line
-from sensilla.formats import FORMATS
+from sensilla.formats import FORMATS, preamble
+from sensilla.formats.dialects import DIALECTS
 from sensilla.formats.sniff import Dialect, Grid, sniff
 from sensilla.formats.text import read_text
 from sensilla.options import names
@@ -20,10 +22,17 @@ MAX_COLUMNS = 100_000
 TOTAL = re.compile(r"(grand )?(total|sum|mean|average)s?:?", re.IGNORECASE)
 
 
-@FORMATS.register("delimited", supports=(".csv", ".tsv", ".txt", ".dat", ".log"))
-def read(path: Path, reading: Reading) -> Sheet:
-    """Text with any separator, plain or gzipped. Unknown endings are read as this too."""
+@FORMATS.register("delimited", supports=(".csv", ".tsv", ".txt", ".dat", ".log", ".lvm"))
+def read(path: Path, reading: Reading) -> list[Sheet]:
+    """Text with any separator, plain or gzipped, and TOA5, LVM and InfluxDB files. Unknown endings are read as this."""
     text = read_text(path)
+    for opening, dialect in DIALECTS.items():
+        if opening.match(text):
+            return dialect(text, partial(from_text, reading=reading))
+    return [from_text(text, reading)]
+
+
+def from_text(text: str, reading: Reading) -> Sheet:
     head_end = text.find("\n", HEAD_CHARACTERS)
     head = text[: head_end if head_end > 0 else None].split("\n", HEAD_LINES)[:HEAD_LINES]
     if max(line.count(separator) for line in head for separator in ",;\t|") >= MAX_COLUMNS:
@@ -47,7 +56,23 @@ def read(path: Path, reading: Reading) -> Sheet:
     if header and reading.columns and reading.given("columns") and names(reading.columns) != table.columns:
         notes.append("The names given for the columns are not used, since the file has a header. See --rename.")
     units = {name: unit for name, unit in zip(table.columns, dialect.units, strict=False) if unit not in ("", "-")}
-    return Sheet(table, has_header=bool(header or reading.columns), units=units, notes=notes)
+    above = "\n".join(head[: dialect.first_row])
+    # Oscilloscopes put their settings in the row of units, under headings with no data.
+    settings = [f"{name}: {units.pop(name)}" for name in list(units) if table[name].null_count() == table.height]
+    remarks = "\n".join(
+        [*(line for line in head[: dialect.first_row] if dialect.grid.cells(line) != header), *settings]
+    )
+    order = reading.date_order or preamble.date_order(above)
+    rate, began = preamble.rate(remarks), preamble.start(remarks, order)
+    return Sheet(
+        table,
+        has_header=bool(header or reading.columns),
+        units=units,
+        notes=notes,
+        rate=rate,
+        start=began,
+        date_order=order,
+    )
 
 
 def _end_of_table(text: str, start: int, grid: Grid) -> tuple[int, list[str]]:
@@ -80,7 +105,8 @@ def _parse(body: str, dialect: Dialect) -> pl.DataFrame:
     width = max(grid.width, len(grid.cells(widest)), len(dialect.names or []))
     schema: dict[str, pl.DataType] = {name: pl.String() for name in columns.numbered(width + 1)}
     quick = schema | {f"c{place + 1}": kind for place in grid.value_columns if (kind := _number_type(grid, place))}
-    source = body.encode()
+    # Spreadsheets guard long identifiers as ="123", which no CSV parser takes for a quoted cell.
+    source = (re.sub(r'="(\w*)"', r"=\1", body) if '="' in body[:10_000] else body).encode()
     for attempt in (quick, schema):  # as text only if some cell is not what the first rows promised
         try:
             table = pl.read_csv(
@@ -96,11 +122,21 @@ def _parse(body: str, dialect: Dialect) -> pl.DataFrame:
     named = len(dialect.names or []) or grid.width
     if any(0 < len(extra) - extra.null_count() < table.height / 2 for extra in table[:, max(named, grid.width) :]):
         raise SensillaError(_bad_line(body, dialect, max(named, grid.width)) or "its rows differ in length.")
-    if dialect.decimal_comma:
-        table = table.with_columns(pl.col(pl.String).str.replace(r"^([-+]?\d*),(\d+(?:[eE][-+]?\d+)?)$", "${1}.${2}"))
+    words = [column for column in table if column.dtype == pl.String]
+    table = table.with_columns(_with_decimal_points(column, dialect.decimal_comma) for column in words)
     if all(column.has_nulls() for column in table):
         table = table.filter(~pl.all_horizontal(pl.all().is_null()))
     return table
+
+
+def _with_decimal_points(column: pl.Series, expected: bool) -> pl.Series:
+    """1.234,5 as 1234.5, in a column that has such commas. One that the first rows left empty must prove it."""
+    if not (has_comma := column.str.contains(",", literal=True)).any():
+        return column
+    number = column.str.contains(r"^[-+]?(\d*|\d{1,3}([.\s]\d{3})+)(,\d+([eE][-+]?\d+)?)?$").fill_null(False)
+    if not (number & has_comma & (expected | ~column.str.contains(f"^{columns.THOUSANDS.pattern}$"))).any():
+        return column
+    return column.zip_with(~number, column.str.replace_all(r"[.\s]", "").str.replace(",", ".", literal=True))
 
 
 def _has_uneven_spaces(body: str) -> bool:

@@ -11,6 +11,7 @@ import polars as pl
 from sensilla.data import columns
 from sensilla.data.recordings import CASE, Floats, Ints, Reading, Sheet
 from sensilla.errors import SensillaError
+from sensilla.options import names
 
 SHORTEST_GUESSED_CASE = 16
 ARCHIVE_NAME = re.compile(r"_(TRAIN|TEST)\.(tsv|txt)")
@@ -30,6 +31,12 @@ def cases_sheet(values: Floats, lengths: Ints, about: pl.DataFrame, channels: li
     return Sheet(table, layout="cases")
 
 
+def dimensions(width: int, reading: Reading) -> list[str]:
+    """The channels of an archive's cases, named as the archives name them. A lone one is `c1`, as in a wide table."""
+    given = names(reading.columns)
+    return given if len(given) == width or width == 1 else [f"dimension {number + 1}" for number in range(width)]
+
+
 def arranged(sheet: Sheet, reading: Reading) -> Sheet:
     if sheet.layout:
         return sheet
@@ -38,7 +45,7 @@ def arranged(sheet: Sheet, reading: Reading) -> Sheet:
         return replace(sheet, table=_transposed(sheet.table), layout="series")
     if layout == "table":
         return replace(sheet, table=sheet.table.with_row_index(CASE, 1), layout="table")
-    if layout != "series":
+    if layout not in ("series", "long") and not sheet.time:
         samples, about = _wide_parts(sheet, reading)
         if (len(samples) >= 4 if layout else _looks_like_cases(sheet, samples, about, reading)) and not reading.series:
             values = sheet.table.select(samples).cast(pl.Float64).to_numpy()
@@ -58,7 +65,7 @@ def _wide_parts(sheet: Sheet, reading: Reading) -> tuple[list[str], pl.DataFrame
     if sheet.has_header:
         by_stem = defaultdict(list)
         for name in numeric:
-            by_stem[re.sub(r"[\d.]+$", "#", name)].append(name)
+            by_stem[re.sub(r"[\d.]+]?$", "#", name)].append(name)
         samples = max(by_stem.values(), key=len, default=[])
         return samples, table.drop(samples)
     label = next(iter(roles - {None}), None)

@@ -9,7 +9,7 @@ from sensilla.formats import FORMATS
 
 
 @FORMATS.register("parquet", supports=(".parquet", ".pq"))
-def read(path: Path, reading: Reading) -> Sheet:
+def read(path: Path, reading: Reading) -> list[Sheet]:
     """Parquet tables."""
     with path.open("rb") as stream:  # given a path, polars would take brackets in it for a wildcard
-        return Sheet(pl.read_parquet(stream))
+        return [Sheet(pl.read_parquet(stream))]

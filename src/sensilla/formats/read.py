@@ -2,9 +2,9 @@
 
 import json
 import os
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,11 @@ import polars as pl
 
 from sensilla.data import columns, dates, sheets
 from sensilla.data.assemble import assemble
-from sensilla.data.recordings import Data, Reading, Sheet
-from sensilla.errors import SensillaError, first_line, located
-from sensilla.formats import FORMATS, sources
+from sensilla.data.recordings import PART, Data, Reading, Sheet
+from sensilla.errors import SensillaError, located
+from sensilla.formats import databases, sources
 from sensilla.formats.arrays import from_arrays
+from sensilla.formats.files import read_file, reading_as
 from sensilla.formats.layouts import arranged
 from sensilla.formats.text import read_text
 from sensilla.machine import cores
@@ -30,14 +31,11 @@ def read(source: Any, options: ReadOptions, remembered: Reading | None = None) -
     reading = (remembered or Reading()).overridden(options)
     items = list(source) if isinstance(source, list | tuple) else [source]
     notes: list[str] = []
-    if all(isinstance(item, str | os.PathLike) for item in items):
+    if all(isinstance(item, str) and databases.URL.match(item) for item in items) and items:
+        raw = [_from_database(url, reading) for url in items]
+    elif all(isinstance(item, str | os.PathLike) for item in items):
         found = sources.find([os.fspath(item) for item in items], reading.pattern, skip=reading.labels)
-        with ThreadPoolExecutor(cores()) as pool:
-            loaded = pool.map(partial(_from_file, reading=reading), found.files)
-            raw = [
-                replace(sheet, file=path, fields=found.files[path])
-                for path, sheet in zip(found.files, loaded, strict=True)
-            ]
+        raw = _from_files(found, reading)
         reading, notes = reading.model_copy(update={"pattern": found.pattern or reading.pattern}), found.notes
     else:
         raw = [_from_memory(item, reading) for item in items]
@@ -48,12 +46,8 @@ def read(source: Any, options: ReadOptions, remembered: Reading | None = None) -
         with located(sheet.file):
             ready.append(arranged(sheet, reading))
             sheets.apply_names(ready[-1], reading)
-    if (
-        not raw[0].has_header
-        and ready[0].layout != "cases"
-        and reading.layout != "transposed"
-        and len(set(widths)) == 1
-    ):  # so that a file with a column less is noticed
+    are_columns = ready[0].layout != "cases" and reading.layout != "transposed" and len(set(widths)) == 1
+    if are_columns and not raw[0].has_header:  # remembered, so that a file with a column less is noticed
         reading = reading.model_copy(update={"columns": joined(columns.numbered(widths[0]))})
     data = assemble(ready, reading, _labels(reading.labels, reading) if reading.labels else None)
     return replace(data, notes=notes + data.notes, source=(source, options))
@@ -73,19 +67,25 @@ def _again(data: Data, options: ReadOptions, remembered: Reading | None) -> Data
     return replace(data, reading=data.reading.model_copy(update=typed))
 
 
-def _from_file(name: str, reading: Reading) -> Sheet:
-    path = Path(name)
-    part = next((part for part in FORMATS if sources.ending(path) in part.supports), FORMATS["delimited"])
-    with located(name):
-        try:
-            if path.is_file() and not path.stat().st_size:
-                raise SensillaError("the file is empty.")
-            return part.value(path, reading)
-        except (SensillaError, MemoryError):
-            raise
-        except Exception as error:  # each format's library fails on damage in its own ways
-            reason = getattr(error, "strerror", None) or first_line(error)
-            raise SensillaError(f"cannot be read as a {part.name} file: {reason}") from error
+def _from_files(found: sources.Found, reading: Reading) -> list[Sheet]:
+    with ThreadPoolExecutor(cores()) as pool:
+        loaded = list(pool.map(lambda path: read_file(Path(path), reading, shown=path), found.files))
+    raw = [
+        replace(sheet, file=f"{path}/{sheet.member}" if sheet.member else path, fields=dict(found.files[path]))
+        for path, own in zip(found.files, loaded, strict=True)
+        for sheet in own
+    ]
+    if len({sheet.file for sheet in raw}) < len(raw):
+        parts: Counter[str] = Counter()
+        for sheet in raw:
+            parts[sheet.file] += 1
+            sheet.fields[PART] = parts[sheet.file]
+    return raw
+
+
+def _from_database(url: str, reading: Reading) -> Sheet:
+    with reading_as("sql", name := databases.name_of(url)):
+        return replace(databases.from_url(url, reading), file=name)
 
 
 def _from_memory(item: Any, reading: Reading) -> Sheet:
@@ -127,7 +127,7 @@ def _labels(name: str, reading: Reading) -> pl.DataFrame:
         with located(name):
             table = _json_intervals(read_text(path))
     else:
-        sheet = _from_file(str(path), own)
+        sheet = read_file(path, own)[0]
         if not sheet.has_header and sheet.table.width > 1:
             raise SensillaError(f"{name} has no header. Name its columns with --label-columns.")
         table = sheet.table if sheet.has_header else sheet.table.rename({"c1": "label"})

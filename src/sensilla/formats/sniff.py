@@ -7,16 +7,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from sensilla.data import columns, dates
+from sensilla.data.units import UNIT
 from sensilla.errors import SensillaError
 
 SEPARATORS = "\t;,| "
 BODY_SAMPLE = 24
-NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|inf(inity)?|nan)", re.IGNORECASE)
-UNIT = re.compile(
-    r"[(\[].*[)\]]|-|%.*|°.*|deg.*|units?|no_units|ts|rn|[kmnuµM]?(s|g|m|V|A|W|Wh|Pa|N|Nm|Hz|T|bar|l)|C|K|F|h|rad|rpm"
-    r"|volts?|sec|\w{1,4}/[\w^()*²]{1,7}",
+NUMBER = re.compile(
+    r"[-+\u2212(]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|\d{1,3}([.,\xa0\u202f]\d{3})+[.,]\d+|inf(inity)?|nan)[-)]?",
     re.IGNORECASE,
 )
+SETTING = re.compile(r"[A-Za-z]\w*=")
+QUOTED_QUANTITY = re.compile(r'"([^"]+)" [^"\t;,]*/ ?([^"\t;,]*)')
 
 
 def is_value(cell: str) -> bool:
@@ -65,6 +66,8 @@ class Grid:
         return (0.01 + explained) * len(self.body) / len(self.sample) * (0.9 if self.separator == " " else 1)
 
     def is_data(self, row: list[str]) -> bool:
+        if 0 in self.value_columns and SETTING.match(row[0]):
+            return False
         cells = [row[place] for place in self.value_columns if place < len(row)]
         values = sum(map(is_value, cells))
         words = sum(not is_value(cell) and cell.lower() not in columns.NO_READING for cell in cells)
@@ -112,6 +115,9 @@ def _dialect(grid: Grid, expected: list[str]) -> Dialect:
             break
         above.append(row)
     names, units = _header([row for row in above[-5:] if _spans(row, grid)])
+    quantities = QUOTED_QUANTITY.findall("".join([line for line in grid.lines[:first_row] if line][-1:]))
+    if len(quantities) == grid.width:  # "Speed" v / m/s
+        names, units = (list(own) for own in zip(*quantities, strict=True))
     cells = [row[place] for row in grid.body for place in grid.value_columns[:64] if NUMBER.fullmatch(row[place])]
     return Dialect(grid, first_row, names, units, decimal_comma=_has_decimal_commas(cells, grid.separator))
 
@@ -135,20 +141,27 @@ def _is_numbered_header(row: list[str], grid: Grid) -> bool:
 
 
 def _header(rows: list[list[str]]) -> tuple[list[str] | None, list[str]]:
-    """The names and the units among the rows just above the data."""
+    """The names and the units among the rows just above the data. Names are the nearest row that hardly repeats."""
     units: list[str] = []
-    for place in reversed(range(len(rows))):
-        cells = [cell for cell in rows[place] if cell]
-        if place and 2 * sum(bool(UNIT.fullmatch(cell)) for cell in cells) > len(cells):
-            units = [cell.strip("()[]") for cell in rows[place]]
-        elif len(set(cells)) == len(cells) or not place:
-            row = rows[place][1:] if rows[place][0] == "#" else rows[place]
-            return [row[0].removeprefix("#").strip(), *row[1:]], units
-    return None, units
+    candidates: list[tuple[float, list[str]]] = []
+    for place, row in reversed(list(enumerate(rows))):
+        cells = [cell for cell in row if cell]
+        if place and not candidates and 2 * sum(bool(UNIT.fullmatch(cell)) for cell in cells) > len(cells):
+            units = [cell[1:-1] if cell.startswith(("(", "[")) else cell for cell in row]
+        else:
+            candidates.append((min(0.8, len(set(cells)) / len(cells)), row))
+    if not candidates:
+        return None, units
+    first, *others = max(candidates, key=lambda candidate: candidate[0])[1]
+    return others if first == "#" and others else [first.removeprefix("#").strip(), *others], units
 
 
 def _has_decimal_commas(cells: list[str], separator: str) -> bool:
     with_comma = [cell for cell in cells if "," in cell]
-    if with_comma and separator == "," and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell) for cell in with_comma):
+    if not all(columns.THOUSANDS.fullmatch(cell) for cell in with_comma):
+        return True
+    if not with_comma or any("." in cell for cell in cells):
+        return False
+    if separator == ",":
         raise SensillaError(f"{with_comma[0]!r} may be a decimal or thousands. Save numbers with a decimal point.")
-    return bool(with_comma)
+    return True

@@ -3,14 +3,17 @@
 import glob
 import os
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from sensilla.errors import SensillaError, count, listing
-from sensilla.formats import FORMATS
+from sensilla.formats import FORMATS, Reader
+from sensilla.parts import Part
 
 FIELD = re.compile(r"\{([^\W\d]\w*)(?::(\w*))?\}")
+ABOUT = re.compile(r"(readme|licen[cs]e|meta(data)?)\b", re.IGNORECASE)
 
 
 @dataclass
@@ -53,22 +56,41 @@ def find(sources: list[str], remembered: str | None = None, skip: str | None = N
     return found
 
 
+def format_of(path: Path) -> Part[Reader] | None:
+    return next((part for part in FORMATS if ending(path) in part.supports), None)
+
+
+def in_folder(folder: str, notes: list[str], shown: str) -> list[str]:
+    """The files of the format that fills most of it: the rest are its notes, settings and pictures."""
+    files = _glob(os.path.join(glob.escape(folder), "**", "*"))
+    kinds = {
+        path: part.name
+        for path in map(_record_of, files)
+        if (part := format_of(Path(path))) and not ABOUT.match(Path(path).name)
+    }
+    if not kinds:
+        raise SensillaError(f"{shown} holds no file of a known format. See 'sensilla list formats'.")
+    sizes: Counter[str] = Counter()
+    for path in files:
+        sizes[kinds.get(_record_of(path), "")] += os.path.getsize(path)
+    main = max(sorted(set(kinds.values())), key=sizes.__getitem__)
+    paths = [path for path, kind in kinds.items() if kind == main]
+    if others := sorted(Path(path).name for path in set(map(_record_of, files)) - set(paths)):
+        notes.append(f"Left out {count(len(others), 'file')} of another kind: {listing(others, 3)}.")
+    return paths
+
+
+def _record_of(path: str) -> str:
+    """A WFDB record's files all stand for its header."""
+    header = os.path.splitext(path)[0] + ".hea"
+    return header if path.endswith((".dat", ".atr")) and os.path.isfile(header) else path
+
+
 def _plain(source: str, notes: list[str]) -> list[str]:
     if os.path.isdir(source):
-        endings = {ending for part in FORMATS for ending in part.supports}
-        files = _glob(os.path.join(glob.escape(source), "**", "*"))
-        paths = [
-            path for path in files if ending(Path(path)) in endings and not Path(path).name.lower().startswith("readme")
-        ]
-        if not paths:
-            raise SensillaError(f"{source} holds no file that ends in {listing(sorted(endings), 20)}.")
-        if others := sorted(Path(path).name for path in set(files) - set(paths)):
-            notes.append(f"Left out {count(len(others), 'file')} of another kind: {listing(others, 3)}.")
-        return paths
-    if os.path.exists(source):
-        return [source]
-    if paths := _glob(source):
-        return paths
+        return in_folder(source, notes, shown=source)
+    if paths := [source] if os.path.exists(source) else _glob(source):
+        return [_record_of(path) for path in paths]
     raise SensillaError(f"no file matches {source}." if glob.has_magic(source) else f"{source} does not exist.")
 
 

@@ -8,13 +8,12 @@ import polars as pl
 from sensilla.data.recordings import Reading, Sheet
 from sensilla.errors import SensillaError
 from sensilla.formats import FORMATS
-from sensilla.formats.layouts import cases_sheet
+from sensilla.formats.layouts import cases_sheet, dimensions
 from sensilla.formats.text import read_text
-from sensilla.options import names
 
 
 @FORMATS.register("ts", supports=(".ts",))
-def read(path: Path, reading: Reading) -> Sheet:
+def read(path: Path, reading: Reading) -> list[Sheet]:
     """Cases of the UEA and UCR archives, of equal or unequal length, plain or gzipped."""
     lines = [(number, line.strip()) for number, line in enumerate(read_text(path).split("\n"), 1)]
     header = {words[0]: words[1:] for _, line in lines if line.startswith("@") and (words := line.lower().split())}
@@ -40,4 +39,5 @@ def read(path: Path, reading: Reading) -> Sheet:
     if not cases:
         raise SensillaError("it has no cases.")
     about = pl.DataFrame({"label": labels}) if labelled else pl.DataFrame()
-    return cases_sheet(np.concatenate(cases), np.array([len(case) for case in cases]), about, names(reading.columns))
+    lengths = np.array([len(case) for case in cases])
+    return [cases_sheet(np.concatenate(cases), lengths, about, dimensions(cases[0].shape[1], reading))]

@@ -24,7 +24,9 @@ class Shape:
 
 @dataclass(frozen=True)
 class Track:
-    """One feature map [batch, width, step]. In an encoder that streams, step `i` depends on the
+    """One feature map [batch, width, step], or [batch, width, 1, step]. `log_mean` and `root_mean` need it positive.
+
+    In an encoder that streams, step `i` depends on the
     samples from `i * stride` up to `i * stride + field`, and on nothing else."""
 
     width: int

@@ -33,4 +33,4 @@ class CNN(Encoder):
         self.tracks = [Track(inputs, ("mean", "max"), stride, field)]
 
     def forward(self, signal: Tensor) -> list[Tensor]:
-        return [self.layers(as_image(signal)).squeeze(2)]
+        return [self.layers(as_image(signal))]

@@ -62,4 +62,4 @@ class Inception(Encoder):
             image = module(image)
             if number % MODULES_PER_SHORTCUT == 0:
                 image = skipped = (image + self.shortcuts[number // MODULES_PER_SHORTCUT - 1](skipped)).relu_()
-        return [image.squeeze(2)]
+        return [image]

@@ -15,6 +15,7 @@ from sensilla.networks.blocks import as_image, power_of_two
 TAPS, DILATIONS = 9, 8
 ZERO_MEAN_SHARE = 0.7  # the other kernels see the level, which is what tells postures apart
 STEEPNESS = 10.0
+FLOOR = 0.01  # keeps the square root away from zero, where it would magnify rounding
 
 
 @NETWORKS.register("kernels", supports=("streams",))
@@ -56,9 +57,9 @@ class Kernels(Encoder):
         """One map at a time, so that each is pooled while it is still in the processor's cache."""
         image = as_image(signal)
         for bank in self.banks:
-            response = bank(image).squeeze(2)
+            response = bank(image)
             yield nn.functional.hardtanh(response)
-            yield response.relu()
+            yield response.clamp(min=FLOOR)
 
 
 def _bank(channels: int, width: int, taps: int, stride: int, dilation: int) -> nn.Conv2d:

@@ -1,6 +1,7 @@
 """A model in torch: scaling, weighted members, and the objective's decision."""
 
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 import torch
@@ -9,13 +10,22 @@ from torch import Tensor, nn
 from sensilla.data.recordings import Floats
 from sensilla.networks import Encoder, Pool
 
+
+def _mean(track: Tensor) -> Tensor:
+    # In training, spelt so that gradients come back channels-last, as the convolutions want them.
+    return track.flatten(2).mT.mean(dim=1) if track.requires_grad else track.mean(dim=tuple(range(2, track.ndim)))
+
+
+def _max(track: Tensor) -> Tensor:
+    return track.flatten(2).mT.max(dim=1).values if track.requires_grad else track.amax(dim=tuple(range(2, track.ndim)))
+
+
 # Each is a function of a sum or a maximum, so pools of neighbouring blocks can be merged.
-# In training they are spelt so that gradients come back channels-last, as the convolutions want them.
 POOLS: dict[Pool, Callable[[Tensor], Tensor]] = {
-    "mean": lambda track: track.mT.mean(dim=1) if track.requires_grad else track.mean(dim=2),
-    "max": lambda track: track.mT.max(dim=1).values if track.requires_grad else track.amax(dim=2),
-    "log_mean": lambda track: track.mean(dim=2).log(),
-    "root_mean": lambda track: (track.mean(dim=2) + 1e-2).sqrt(),
+    "mean": _mean,
+    "max": _max,
+    "log_mean": lambda track: _mean(track).log(),
+    "root_mean": lambda track: _mean(track).sqrt(),
 }
 WIDEST_DEVIATION = 100.0
 
@@ -55,9 +65,12 @@ class Member(nn.Module):
         self.encoder = encoder
         self.head = nn.Linear(sum(track.width * len(track.pools) for track in encoder.tracks), outputs)
 
-    def features(self, scaled: Tensor) -> Tensor:
+    def pooled(self, scaled: Tensor) -> list[Tensor]:
         maps = zip(self.encoder.tracks, self.encoder(scaled), strict=True)
-        return torch.cat([POOLS[pool](values) for track, values in maps for pool in track.pools], dim=1)
+        return [POOLS[pool](values) for track, values in maps for pool in track.pools]
+
+    def features(self, scaled: Tensor) -> Tensor:
+        return torch.cat(self.pooled(scaled), dim=1)
 
     def forward(self, scaled: Tensor) -> Tensor:
         return self.head(self.features(scaled))
@@ -67,12 +80,21 @@ class Ensemble(nn.Module):
     """The whole function, from [batch, channel, time] in the sensor's units to the final answer."""
 
     weights: Tensor
+    joint_weight: Tensor
+    joint_bias: Tensor
 
     def __init__(self, scaling: Scaling, members: list[Member], weights: Tensor, decision: nn.Module) -> None:
         super().__init__()
         self.scaling, self.members, self.decision = scaling, nn.ModuleList(members), decision
         self.register_buffer("weights", weights)
+        # One head for all members: on a single window, each node of the graph costs as much as its arithmetic.
+        heads = [
+            (weight * own.head.weight, weight * own.head.bias) for weight, own in zip(weights, members, strict=True)
+        ]
+        self.register_buffer("joint_weight", torch.cat([weight for weight, _ in heads], dim=1).detach())
+        self.register_buffer("joint_bias", torch.stack([bias for _, bias in heads]).sum(dim=0).detach())
 
     def forward(self, signal: Tensor) -> tuple[Tensor, ...]:
         scaled = self.scaling(signal)
-        return self.decision(torch.stack([member(scaled) for member in self.members], dim=2) @ self.weights)
+        features = torch.cat([pool for member in self.members for pool in cast(Member, member).pooled(scaled)], dim=1)
+        return self.decision(nn.functional.linear(features, self.joint_weight, self.joint_bias))

@@ -28,7 +28,9 @@ class Predictor:
         self.spec = file.manifest.inputs[SIGNAL]
         self.task = TASKS[file.manifest.task].value.model_validate(file.manifest.outputs)
         self.graph = Graph(file.contents[file.manifest.graphs[0].file])
-        if self.graph.shapes != {SIGNAL: [len(self.spec.channels), self.spec.window]}:
+        self.reads_plainly = not (file.manifest.reading.missing or file.manifest.reading.define)
+        self._shape = (len(self.spec.channels), self.spec.window)
+        if self.graph.shapes != {SIGNAL: list(self._shape)}:
             raise SensillaError("its graph does not take the inputs that it describes")
 
     def read(self, source: Any, options: PredictOptions) -> tuple[Data, WindowSpec]:
@@ -53,27 +55,36 @@ class Predictor:
 
     def predict_array(self, array: NDArray[Any]) -> pl.DataFrame:
         """The same rows as `predict` gives, without building a table of the samples first."""
-        cut, whole = self.cut_array(array)
         start: Ints
         end: Ints
         if array.ndim == 3:
-            start = end = np.arange(1, len(array) + 1)
+            outputs, start = self.run_array(array), np.arange(1, len(array) + 1)
+            end = start
         else:
-            start, end = cut.start + 1, cut.high if whole else cut.start + cut.length
-        places = [pl.Series("file", ["data"] * len(cut)), pl.Series("start", start), pl.Series("end", end)]
-        return pl.DataFrame(places + self.task.columns(self.run(cut, whole)))
+            cut, whole = self._cut_array(array)
+            outputs, start, end = self.run(cut, whole), cut.start + 1, cut.high if whole else cut.start + cut.length
+        places = [pl.Series("file", ["data"] * len(start)), pl.Series("start", start), pl.Series("end", end)]
+        return pl.DataFrame(places + self.task.columns(outputs))
 
-    def cut_array(self, array: NDArray[Any]) -> tuple[Windows, bool]:
-        """Windows of [time, channel] or [case, channel, time], and whether each stands for a whole case."""
+    def run_array(self, array: NDArray[Any]) -> Outputs:
+        """The graph's outputs for each case of [case, channel, time], or each window of [time, channel]."""
+        is_a_batch = array.shape[1:] == self._shape and 0 < len(array) <= 16 and array.dtype.kind == "f"
+        if is_a_batch and self.reads_plainly and abs(array).max() < signals.LARGEST_READING:
+            return self.graph({SIGNAL: array})
+        return self.run(*self._cut_array(array))
+
+    def _cut_array(self, array: NDArray[Any]) -> tuple[Windows, bool]:
+        """The array's windows, and whether each stands for a whole case."""
         self._check_array(array)
         length = array.shape[2] if array.ndim == 3 else len(array)
         values = array.transpose(0, 2, 1) if array.ndim == 3 else array
         values = np.array(values, np.float32, order="C").reshape(-1, len(self.spec.channels))
+        hop = None if array.ndim == 3 else self.spec.hop
+        is_padded = hop is None and np.isnan(values[length - 1 :: length]).all(axis=1).any()
+        if is_padded or not self.reads_plainly:
+            return cut_data(*self.read(array, PredictOptions()))[1], hop is None
         starts = np.zeros(len(values), bool)
         starts[::length] = True
-        hop = None if array.ndim == 3 else self.spec.hop
-        if hop is None and np.isnan(values[length - 1 :: length]).all(axis=1).any():
-            return cut_data(*self.read(array, PredictOptions()))[1], True  # padded cases
         cut = windows.cut(signals.held(values, starts, self.spec.channels), self.spec.window, hop)
         if not len(cut):
             raise too_short(self.spec.window, length)
@@ -97,18 +108,13 @@ class Predictor:
 
 def cut_data(data: Data, spec: WindowSpec) -> tuple[Signals, Windows, list[str]]:
     """Every window of the data, and notes on what was changed or left out to make them."""
-    for name, unit in zip(channels.require(data, spec.channels), spec.units, strict=True):
-        if unit and data.units.get(name, unit) != unit:
-            raise SensillaError(
-                f"{name} is in {data.units[name]}, but the model was trained on {unit}. "
-                f'Convert it, such as with --define "{name} = {name} * 1000".'
-            )
+    data, converted = channels.in_units(data, spec.channels, spec.units)
     measured = signals.from_data(data, spec.channels, spec.rate)
     cut = windows.cut(measured, spec.window, spec.hop)
     low, high = spans(measured.stretch_starts)
     if not len(cut):
         raise too_short(spec.window, int((high - low).max()))
-    return measured, cut, measured.notes + windows.left_out(measured, cut, spec.hop)
+    return measured, cut, converted + measured.notes + windows.left_out(measured, cut, spec.hop)
 
 
 def too_short(window: int, longest: int) -> SensillaError:

@@ -97,6 +97,6 @@ def find_triads(channels: list[str], deviations: Floats) -> tuple[tuple[int, ...
         if axis := next(reversed(list(AXIS.finditer(name))), None):
             sensors[name[: axis.start()] + name[axis.end() :]][axis[0].lower()] = place
     triads = [(axes["x"], axes["y"], axes["z"]) for axes in sensors.values() if len(axes) == 3]
-    if len(channels) % 3 == 0 and all(re.fullmatch(r"(.*_)?c\d+", name) for name in channels):
+    if len(channels) % 3 == 0 and all(re.fullmatch(r"(.*_)?(c|dimension )\d+", name) for name in channels):
         triads = [(place, place + 1, place + 2) for place in range(0, len(channels), 3)]
     return tuple(triad for triad in triads if 0 < deviations[list(triad)].max() <= 10 * deviations[list(triad)].min())

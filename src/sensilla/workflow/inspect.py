@@ -5,8 +5,9 @@ from typing import Any
 
 import polars as pl
 
-from sensilla.data import channels, clock, columns, signals
+from sensilla.data import channels, clock, columns, health, signals
 from sensilla.data.recordings import Data, changes, codes, spans
+from sensilla.options import names
 from sensilla.workflow.sides import group_columns
 
 MOST_LABELS = 100
@@ -19,7 +20,9 @@ def describe(data: Data) -> dict[str, Any]:
         inputs, notes = channels.choose(data, target, group)
     except channels.NoChannelsError as error:
         inputs, notes = [], [f"Nothing was measured: {error}"]
-    measured = data.table.select(inputs).cast(pl.Float64)
+    shown = [column.name for column in data.table if column.name in inputs or _is_measured(data, column, target)]
+    measured = data.table.select(shown).cast(pl.Float64)
+    faults, findings = health.check(data, shown)
     return {
         "layout": data.layout,
         "files": len(data.short_files),
@@ -31,6 +34,8 @@ def describe(data: Data) -> dict[str, Any]:
             {
                 "name": column.name,
                 "unit": data.units.get(column.name),
+                "input": column.name in inputs,
+                "faults": faults[column.name],
                 "lowest": column.min(),
                 "mean": column.mean(),
                 "highest": column.max(),
@@ -38,10 +43,20 @@ def describe(data: Data) -> dict[str, Any]:
             }
             for column in measured
         ],
-        "labels": _labels(data, target, inputs),
+        "labels": _labels(data, target, shown),
         "recordings": _recordings(data, measured),
-        "notes": data.notes + notes,
+        "notes": data.notes + notes + findings,
     }
+
+
+def _is_measured(data: Data, column: pl.Series, target: str | None) -> bool:
+    """Numbers that are not time, labels or a count of records, whether or not they are fit to be inputs."""
+    names_things = any(columns.names_things(column, kind) for kind in (columns.GROUP, columns.SERIES, columns.LABEL))
+    if data.reading.channels or column.name in (*data.roles, target) or names_things or not column.dtype.is_numeric():
+        return False
+    ignored = any(columns.expand(name, [column.name]) for name in names(data.reading.ignore))
+    counts_records = len(column) > 2 and ((column.head(10_000).diff() == 1).sum() > 0.9 * min(len(column) - 1, 10_000))
+    return not (ignored or counts_records or column.null_count() == len(column) or clock.is_time(column))
 
 
 def _recordings(data: Data, measured: pl.DataFrame) -> list[dict[str, Any]]:
@@ -64,7 +79,8 @@ def _recordings(data: Data, measured: pl.DataFrame) -> list[dict[str, Any]]:
             head
             | {
                 "name": data.recording_names[index] if are_series else data.short_files[head["file"]],
-                "rows": int(end - begin if are_series else data.recording[end - 1] - index + 1),
+                "rows": (None if data.reading.where else recording.stored_rows)
+                or int(end - begin if are_series else data.recording[end - 1] - index + 1),
                 "start": start.isoformat() if isinstance(start, datetime) else start and start * unit,
                 "rate": recording.rate,
                 "gaps": [{"row": gap.row, "seconds": gap.seconds} for gap in recording.gaps],

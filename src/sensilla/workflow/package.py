@@ -18,7 +18,7 @@ from sensilla.workflow.calibrate import Calibrated
 from sensilla.workflow.prepare import Prepared
 
 # A model remembers how to parse, never which rows were chosen or where their labels lay.
-FORGOTTEN = {"where", "labels", "label_columns", "label_unit", "ignore", "inherited", "own_definitions"}
+FORGOTTEN = {"where", "query", "labels", "label_columns", "label_unit", "ignore", "inherited", "own_definitions"}
 
 
 @hardware.threads(1)

@@ -1,0 +1,19 @@
+"""Seconds to read a 200 MB CSV with time stamps. Pandas is asked to parse the stamps too."""
+
+import json
+import sys
+import timeit
+
+import numpy as np
+import pandas as pd
+import polars as pl
+
+import sensilla
+
+ROWS, path = 2_400_000, sys.argv[1]
+stamps = np.datetime64("2024-01-01", "ms") + np.arange(ROWS) * np.timedelta64(10, "ms")
+pl.DataFrame(np.random.default_rng(0).normal(size=(ROWS, 7))).insert_column(0, pl.Series("time", stamps)).write_csv(
+    path, float_precision=5
+)
+readers = {"sensilla": lambda: sensilla.read(path), "pandas": lambda: pd.read_csv(path, parse_dates=["time"])}
+print(json.dumps({name: timeit.repeat(read, number=1, repeat=5) for name, read in readers.items()}))

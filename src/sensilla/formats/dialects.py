@@ -1,0 +1,78 @@
+"""Delimited text with a specification of its own. Each reader takes the text, and the general table reader."""
+
+import csv
+import re
+from collections.abc import Callable
+from datetime import datetime, timedelta
+
+import polars as pl
+
+from sensilla.data import columns
+from sensilla.data.recordings import Sheet
+from sensilla.errors import SensillaError
+
+Parse = Callable[[str], Sheet]
+END_OF_HEADER = "***End_of_Header***"
+
+
+def toa5(text: str, parse: Parse) -> list[Sheet]:
+    """Campbell Scientific's: a line on the logger, then names, units and processing."""
+    _, titles, units, _, body = (*text.split("\n", 4), "", "", "", "")[:5]
+    sheet = parse(f"{titles}\n{body}")
+    cells = next(csv.reader([units], delimiter=text.removeprefix('"').removeprefix("TOA5").removeprefix('"')[0]), [])
+    sheet.units = {name: unit for name, unit in zip(sheet.table.columns, cells, strict=False) if unit}
+    return [sheet]
+
+
+def lvm(text: str, parse: Parse) -> list[Sheet]:
+    """LabVIEW's measurement files. Each segment with a header of its own is a recording."""
+    separator = "," if re.search(r"^Separator.Comma", text, re.MULTILINE) else "\t"
+    text = re.sub(
+        r"(?s)\*\*\*Start_Special\*\*\*.*?\*\*\*End_Special\*\*\*[^\n]*", "", text.partition(END_OF_HEADER)[2]
+    )
+    segments = re.split(rf"\n(?=Channels{separator}\d)", text)[1:]
+    if not segments:
+        raise SensillaError("it has no segment header, which an LVM file needs.")
+    sheets = []
+    for segment in segments:
+        header, _, body = segment.partition(END_OF_HEADER)
+        about = {cells[0]: cells[1:] for cells in (line.split(separator) for line in header.split("\n")) if cells[1:]}
+        sheet = parse(body.partition("\n")[2])
+        axes = [name for name in sheet.table.columns if name.startswith("X_Value")]
+        measured = [name for name in sheet.table.columns if name not in axes]
+        sheet.units = dict(zip(measured, filter(None, about.get("Y_Unit_Label", [])), strict=False))
+        timed = [name for name in axes[:1] if sheet.table[name].null_count() < sheet.table.height]
+        sheet.table, sheet.time = sheet.table.select(*timed, *measured), next(iter(timed), None)
+        step, offset = (float(about.get(key, ["0"])[0].replace(",", ".") or 0) for key in ("Delta_X", "X0"))
+        sheet.rate = 1 / step if step > 0 and not timed else None
+        if "Date" in about and "Time" in about:
+            stamp = datetime.fromisoformat(f"{about['Date'][0].replace('/', '-')} {about['Time'][0]}")
+            sheet.start = stamp + timedelta(seconds=0 if timed else offset)
+        sheets.append(sheet)
+    return sheets
+
+
+def influx(text: str, parse: Parse) -> list[Sheet]:
+    """InfluxDB's annotated CSV: tables, each with a header, of one reading a row."""
+    blocks = [block for block in re.split(r"(?:^(?:#.*)?\n)+", text, flags=re.MULTILINE) if block.strip()]
+    tables = [pl.read_csv(block.encode(), infer_schema=False) for block in blocks]
+    table = pl.concat(tables, how="diagonal").drop("", "result", "table", "_start", "_stop", strict=False)
+    if "_time" not in table.columns:
+        raise SensillaError("it has no _time column.")
+    if "_field" not in table.columns:
+        return [Sheet(table, time="_time")]
+    tags = [name for name in table.columns if name not in ("_time", "_value", "_field")]
+    kept = [name for name in tags if columns.GROUP.fullmatch(name) or columns.LABEL.fullmatch(name)]
+    # A field that several hosts report is several channels.
+    telling = [
+        name for name in tags if name not in kept and table.n_unique(["_field", name]) > table["_field"].n_unique()
+    ]
+    field = pl.concat_str("_field", *telling, separator=" ", ignore_nulls=True)
+    return [Sheet(table.select("_time", "_value", *kept, _field=field), layout="long", time="_time")]
+
+
+DIALECTS: dict[re.Pattern[str], Callable[[str, Parse], list[Sheet]]] = {
+    re.compile(r'"?TOA5"?[,;\t]'): toa5,
+    re.compile(r"LabVIEW Measurement"): lvm,
+    re.compile(r"#(group|datatype|default),|,result,table,"): influx,
+}
