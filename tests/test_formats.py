@@ -61,7 +61,9 @@ def edf():
 def physionet():
     write("a.hea", "a 1 50 100 07:08:09 06/05/2024\na.dat 16 1000/V 16 0 0 0 0 v\n")
     (VALUES * 1000).round().astype("<i2").tofile("a.dat")
-    wfdb.Annotation("a", "atr", np.array([0, 10, 60]), symbol=["+", "N", "V"], aux_note=["(AFIB", "", ""]).write()
+    wfdb.Annotation("a", "atr", np.array([0, 10, 60]), symbol=["+", "N", "V"], aux_note=["(AFIB", "", ""]).write(
+        "a.atr"
+    )
     return "a.hea"
 
 

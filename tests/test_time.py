@@ -122,3 +122,37 @@ def test_a_rate_column_brings_training_recordings_to_one_rate():
     ]
     report = quick_fit(data, target="tone", rate="fs", window="1s").report
     assert (report["rate"], report["channels"], report["test"]["accuracy"]) == (100, ["v"], 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "rate"),
+    [
+        ("time_us,v\n" + "".join(f"{1_500_000_000 + 10_000 * n},{n}.5\n" for n in range(99)), 100),
+        ("time,v\n" + "".join(f"2024031510{n // 60:02}{n % 60:02},{n}.5\n" for n in range(99)), 1),
+        ("time,v\n" + "".join(f"{(23 + n // 60) % 24:02}:{n % 60:02}:00,{n}.5\n" for n in range(99)), 1 / 60),
+        (
+            "Date,Time,v\n" + "".join(f"2024-03-{15 + n // 24} 00:00:00,{n % 24}:00,{n}.5\n" for n in range(99)),
+            1 / 3600,
+        ),
+        ("Sample rate: 25,600 Hz\nv,w\n" + "".join(f"{n}.5,1\n" for n in range(99)), 25_600),
+        ("X,v,Start,Increment,\nSequence,Volt,-6e-03,1e-05\n" + "".join(f"{n},{n}.5,\n" for n in range(99)), 1e5),
+        ("ts,tag,value\n" + "".join(f"{1_700_000_000 + n},v,{n}.5\n{1_700_000_000 + n},w,1\n" for n in range(99)), 1),
+        ("time,name,value\n" + "".join(f"{n},{'run' if n < 50 else 'walk'},{n}.5\n" for n in range(99)), 1),
+        (
+            "Time A (ms),v,Time B (s),w\n"
+            + "".join(f"{n * 10},{n}.5,{f'{n / 10},1' if n < 9 else ','}\n" for n in range(99)),
+            100,
+        ),
+        ("t,v\n" + "".join(f"{n},{n}.5\n" + "t,v\n" * (n == 50) for n in range(99)) + "Min,0.5\nMax,98.5\n", 1),
+    ],
+    ids=["uptime", "digits", "midnight", "days", "thousands", "scope", "long", "not long", "pairs", "header again"],
+)
+def test_loggers_ways_of_keeping_time(text, rate):
+    data = sensilla.read(write("a.csv", text))
+    assert data.table["v" if "v" in data.table.columns else "value"].to_list() == [n + 0.5 for n in range(99)]
+    assert data.recordings[0].rate == pytest.approx(rate) and data.stretch_starts.sum() == 1
+
+
+def test_a_reading_of_bad_quality_is_missing():
+    lines = "".join(f"{n},a,{n}.5,{'Bad' if n == 1 else 'Good'}\n{n},b,1,Good\n" for n in range(3))
+    assert sensilla.read(write("a.csv", "time,tag,value,Quality\n" + lines)).table["a"].to_list() == [0.5, None, 2.5]

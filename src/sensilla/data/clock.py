@@ -12,7 +12,7 @@ from sensilla.data.recordings import SECONDS, Floats, Ints, Mask, Reading, Sheet
 from sensilla.errors import SensillaError, count
 from sensilla.options import names
 
-UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "millis": 1e-3, "s": 1, "sec": 1, "seconds": 1}
+UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "millis": 1e-3, "micros": 1e-6, "s": 1, "sec": 1, "seconds": 1}
 UNITS |= {
     "min": 60,
     "minutes": 60,
@@ -25,12 +25,13 @@ UNITS |= {
 }
 TIME = re.compile(
     r"(?:(?:unix|epoch|utc|local|elapsed|relative)[ _]?)?"
-    r"(?:t|ts|time|zeit|time[ _]?stamp|date|date[ _]?time|elapsed|epoch|seconds|millis)"
+    r"(?:t|ts|time|zeit|time[ _]?stamp|date|date[ _]?time|elapsed|epoch|seconds|millis|micros)"
     r"(?:[ _]?(?:elapsed|utc))?(?:[ _/]*[(\[]?(?:" + "|".join(UNITS) + r")[)\]]?)?",
     re.IGNORECASE,
 )
 TIME_WORD = re.compile(r"time|epoch|unix|date", re.IGNORECASE)
 ZONE_IN_NAME = re.compile(r"(?:GMT|UTC) ?([-+]\d\d:?\d\d)")
+MIDNIGHT = r"[ T]00:00(:00(\.0+)?)?$"
 GAP_STEPS = 3.5  # a longer step is a gap; jitter and a lost sample or two stay below it
 RESTART_STEPS = 16  # a longer step backwards is a new start; a shorter one is disorder
 SPREADSHEET_DAYS = (25_569, 73_050)  # 1970 to 2099
@@ -41,7 +42,8 @@ def attach(sheet: Sheet, reading: Reading) -> None:
     asked = reading.time and reading.given("time")
     found = [sheet.time] if sheet.time and not asked else _time_columns(sheet.table, reading)
     if len(found) > 1:
-        axis = sheet.table.select(pl.concat_str(found, separator=" ").alias(found[-1])).to_series()
+        day = pl.col(found[0]).cast(pl.String).str.replace(MIDNIGHT, "")
+        axis = sheet.table.select(pl.concat_str(day, *found[1:], separator=" ").alias(found[-1])).to_series()
     elif found:
         axis = sheet.table[found[0]]
     elif sheet.rate and sheet.start is not None:
@@ -57,7 +59,7 @@ def attach(sheet: Sheet, reading: Reading) -> None:
     ):
         axis, seconds = _from_start(axis, sheet.start, unit_in_seconds(axis.name, sheet.units), reading)
     else:
-        axis = _as_time(axis, reading, sheet.date_order) if found else axis + sheet.start
+        axis = _as_time(axis, reading, sheet) if found else axis + sheet.start
         seconds = (
             axis.cast(pl.Float64) * unit_in_seconds(axis.name, sheet.units)
             if axis.dtype.is_numeric()
@@ -95,14 +97,18 @@ def is_time(column: pl.Series) -> bool:
     return (
         bool(TIME_WORD.search(column.name))
         and column.dtype.is_numeric()
-        and _from_number(column.head(1000)).dtype == pl.Datetime
+        and from_number(column.head(1000)).dtype == pl.Datetime
     )
 
 
 def unit_in_seconds(name: str, known: dict[str, str]) -> float:
-    """The unit of a column of elapsed time, from a unit row or a name such as `time_ms`. Seconds by default."""
-    unit = known.get(name) or re.split(r"[\W_]+|time", name.lower())[-1]
-    return UNITS.get(unit.lower(), 1)
+    """The unit of a column of elapsed time. Seconds by default."""
+    return _stated_unit(name, known) or 1
+
+
+def _stated_unit(name: str, known: dict[str, str]) -> float | None:
+    """From a row of units, or a name such as `time_ms`."""
+    return UNITS.get((known.get(name) or re.split(r"[\W_]+|time", name.lower())[-1]).lower())
 
 
 def _time_columns(table: pl.DataFrame, reading: Reading) -> list[str]:
@@ -114,7 +120,7 @@ def _time_columns(table: pl.DataFrame, reading: Reading) -> list[str]:
     stamped = [column for column in free if column.dtype.is_temporal() or _holds_stamps(column)]
     varying = [column for column in stamped if column.head(100_000).n_unique() > 1]
     clocks = [column.name for column in varying if _is_time_of_day(column)]
-    days = [column.name for column in stamped if ":" not in _first(column)]
+    days = [column.name for column in stamped if _is_day(column)]
     if clocks and days:
         return [days[0], clocks[0]]
     counted = [column for column in free if is_time(column)]
@@ -130,6 +136,10 @@ def _holds_stamps(column: pl.Series) -> bool:
     return column.dtype == pl.String and dates.is_stamp(_first(column))
 
 
+def _is_day(column: pl.Series) -> bool:
+    return not column.head(1000).cast(pl.String).str.replace(MIDNIGHT, "").str.contains(":").any()
+
+
 def _is_time_of_day(column: pl.Series) -> bool:
     return bool(re.match(r"\d{1,2}:\d\d", _first(column)))
 
@@ -140,34 +150,39 @@ def _counts_up(column: pl.Series) -> bool:
         return False
     steps = np.sign(np.diff(column.drop_nulls().cast(pl.Float64).to_numpy()))
     forward, backward = (steps > 0).sum(), (steps < 0).sum()
-    if len(column.name) <= 2:
+    if len(column.name) == 1:
         return bool(forward > 0.8 * len(steps))
-    return bool(forward + backward)
+    return bool(backward < 0.1 * forward if len(column.name) == 2 else forward + backward)
 
 
-def _as_time(axis: pl.Series, reading: Reading, order: str | None) -> pl.Series:
+def _as_time(axis: pl.Series, reading: Reading, sheet: Sheet) -> pl.Series:
     if axis.dtype.is_numeric():
-        axis = _from_number(axis)
+        axis = from_number(axis, _stated_unit(axis.name, sheet.units))
     elif isinstance(axis.dtype, pl.Duration):
         return axis.dt.total_nanoseconds() / 1e9
     elif axis.dtype in (pl.Date, pl.Datetime):
         axis = axis.cast(pl.Datetime("us", getattr(axis.dtype, "time_zone", None)))
     else:
         text, zone = axis.cast(pl.String), ZONE_IN_NAME.search(axis.name)
-        axis = dates.parse(text, reading.date_order or order)
+        axis = dates.parse(text, reading.date_order or sheet.date_order)
         if zone and not axis.dtype.time_zone:  # type: ignore[attr-defined]
             axis = dates.parse((axis.dt.strftime("%F %T%.f") + zone[1]).alias(axis.name), None)
     return dates.localised(axis, reading.timezone) if reading.timezone and axis.dtype == pl.Datetime else axis
 
 
-def _from_number(axis: pl.Series) -> pl.Series:
-    """Epoch numbers and spreadsheet days as stamps. Other numbers are elapsed time."""
+def from_number(axis: pl.Series, unit: float | None = None) -> pl.Series:
+    """Epoch numbers, digits such as 20240131093000 and spreadsheet days as stamps. Other numbers are elapsed time."""
     values = axis.cast(pl.Float64).fill_nan(None)
     low, high = np.nanmin(values.to_numpy(), initial=np.inf), np.nanmax(values.to_numpy(), initial=-np.inf)
-    for per_second in (1, 1e3, 1e6, 1e9):
+    if 19_700_000_000_000 < low <= high < 21_000_000_000_000 and columns.is_whole(axis):
+        stamps = values.cast(pl.Int64).cast(pl.String).str.to_datetime("%Y%m%d%H%M%S", time_unit="us", strict=False)
+        if stamps.null_count() == values.null_count():
+            return stamps
+    # A stated unit settles it: 25 minutes of microseconds since boot look like epoch seconds.
+    for per_second in [1 / unit] if unit else [1, 1e3, 1e6, 1e9]:
         if 6e8 < low / per_second <= high / per_second < 4.2e9:  # 1989 to 2103
             return (values * (1e6 / per_second)).round().cast(pl.Int64).cast(pl.Datetime("us", "UTC"))
-    step = np.nanmedian(np.abs(np.diff(values.to_numpy()))) if len(values) > 1 else 0
+    step = usual_step(np.abs(np.diff(values.head(10_000).to_numpy())))
     is_date = "date" in axis.name.lower() or (0 < step < 1e-4 and not units.in_name(axis.name))
     if is_date and SPREADSHEET_DAYS[0] < low <= high < SPREADSHEET_DAYS[1]:
         return (((values - SPREADSHEET_DAYS[0]) * 86_400e3).round() * 1e3).cast(pl.Int64).cast(pl.Datetime("us"))

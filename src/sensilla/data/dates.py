@@ -13,6 +13,7 @@ _DATE = r"(?P<first>\d{1,4})(?P<mark>[-/. ])(?P<month>\d{1,2}|[A-Za-z]{3,9})(?P=
 _SPOKEN = r"(?P<spoken>[A-Za-z]{3,9}) \d{1,2}(?P<comma>,?) \d{4}"
 _CLOCK = r"\d{1,2}:\d\d(?P<seconds>:\d\d([.,]\d+)?)?(?P<half> ?[AaPp][Mm])?(?P<zone> ?(Z|UTC|[-+]\d\d(:?\d\d)?))?"
 STAMP = re.compile(rf"(?:{_DATE}|{_SPOKEN})?(?P<clock>(?P<join>^|T|,? +){_CLOCK})?")
+PLAUSIBLE_MICROSECONDS = (-(10**16), 10**17)  # from 1653 to 5138
 
 
 def is_stamp(text: str) -> bool:
@@ -32,6 +33,9 @@ def parse(text: pl.Series, order: str | None) -> pl.Series:
         row = int((closest.is_null() & text.is_not_null()).arg_true()[0])
         raise SensillaError(f"{text.name}, row {row + 1}: {text[row]!r} is not a valid time of the form {first!r}.")
     stamps = _only_reading(whole, text, has_clock=bool(shape["clock"]))
+    if not (shape["first"] or shape["spoken"]):  # a time of day that falls back by hours has passed midnight
+        days = (stamps.forward_fill().diff() < timedelta(hours=-12)).fill_null(False).cum_sum()
+        stamps = (stamps.to_physical() + days.cast(pl.Int64) * 86_400_000_000).cast(stamps.dtype)
     return with_offsets(stamps, [_offset(cell) for cell in text.gather(probes(len(text)))]) if shape["zone"] else stamps
 
 
@@ -82,7 +86,9 @@ def _layouts(shape: re.Match[str], order: str | None) -> dict[str, str]:
 
 def _strptime(text: pl.Series, date: str, shape: re.Match[str]) -> pl.Series:
     hours = "%I" if shape["half"] else "%H"
-    seconds = ":%S%.f" if shape["seconds"] else ""
+    digits = len(shape["seconds"] or "") - 4
+    # A layout of fixed width parses several times faster. Stamps that differ from the first are caught below.
+    seconds = {-4: "", -1: ":%S", 3: ":%S%.3f", 6: ":%S%.6f", 9: ":%S%.9f"}.get(digits, ":%S%.f")
     half = (shape["half"] or "")[:-2] + "%p" if shape["half"] else ""
     zone = "%#z" if shape["zone"] else ""
     join = shape["join"] if date and shape["clock"] else " "
@@ -94,10 +100,12 @@ def _strptime(text: pl.Series, date: str, shape: re.Match[str]) -> pl.Series:
         text = text.str.replace(" ?UTC$", "Z").str.replace(r" (Z|[-+][\d:]+)$", "${1}")
     layout = f"{date}{join}{hours}:%M{seconds}{half}{zone}"
     stamps = text.str.to_datetime(layout, time_unit="us", strict=False, cache=False)
-    if stamps.null_count() > text.null_count() and not zone:  # spreadsheets drop a midnight or zero seconds
-        for other in (f"{date}{join}{hours}:%M{half}", f"{date}{join}{hours}:%M:%S%.f{half}", date):
+    if stamps.null_count() > text.null_count():  # spreadsheets drop a midnight or zero seconds
+        clocks = [f"{date}{join}{hours}:%M{seconds}{half}{zone}" for seconds in (":%S%.f", "")]
+        for other in clocks if zone else [*clocks, date]:
             stamps = stamps.fill_null(text.str.to_datetime(other, time_unit="us", strict=False, cache=False))
-    return stamps
+    absurd = ~stamps.to_physical().is_between(*PLAUSIBLE_MICROSECONDS).fill_null(True)
+    return stamps.set(absurd, None) if absurd.any() else stamps
 
 
 def _only_reading(readings: dict[str, pl.Series], text: pl.Series, has_clock: bool) -> pl.Series:

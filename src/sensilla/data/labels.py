@@ -5,7 +5,7 @@ from pathlib import PurePath
 import numpy as np
 import polars as pl
 
-from sensilla.data import columns, dates
+from sensilla.data import clock, columns, dates
 from sensilla.data.recordings import Floats, Ints, Reading, codes
 from sensilla.errors import SensillaError, count, listing
 
@@ -109,8 +109,8 @@ def _positions(
             cell = bounds.filter(columns.not_numbers(bounds.cast(pl.String))).first()
             raise SensillaError(f"start or end holds {cell!r}, but the data has no time stamps. Use row numbers.")
         bounds = dates.in_zone_of(axis, bounds, reading.date_order)
-    elif axis.dtype == pl.Datetime and (bounds > 6e8).all():
-        bounds = (bounds * (1e6 / 1000 ** round(np.log10(bounds[0] / 1.7e9) / 3))).round()
+    elif axis.dtype == pl.Datetime and not reading.label_unit and (stamps := _as_stamps(bounds, axis)) is not None:
+        bounds = stamps
     else:
         own_time = axis if time and axis.dtype.is_numeric() else None
         seconds = (table["row"] - 1) / rate if rate else None
@@ -129,6 +129,15 @@ def _positions(
     if (low > high).any():
         raise SensillaError(f"the interval in row {np.argmax(low > high) + 1} ends before it starts.")
     return position, low, high
+
+
+def _as_stamps(bounds: pl.Series, axis: pl.Series) -> pl.Series | None:
+    """Epoch numbers, or a spreadsheet's days, if that puts them near the data."""
+    stamps = clock.from_number(bounds.alias("date"))
+    if stamps.dtype != pl.Datetime:
+        return None
+    stamps = dates.in_zone_of(axis, stamps if axis.dtype.time_zone else stamps.dt.replace_time_zone(None), None)  # type: ignore[attr-defined]
+    return stamps if stamps.is_between(axis.min(), axis.max()).any() or (bounds > 6e8).all() else None
 
 
 def _unit_of(bounds: pl.Series, rows: pl.Series, own_time: pl.Series | None, seconds: pl.Series | None) -> str:

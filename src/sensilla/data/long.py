@@ -4,7 +4,7 @@ import re
 
 import polars as pl
 
-from sensilla.data import clock, columns, tracks, units
+from sensilla.data import clock, columns, dates, tracks, units
 from sensilla.data.recordings import SECONDS, Reading, Sheet
 from sensilla.data.tracks import Track
 from sensilla.errors import SensillaError, count, listing
@@ -41,6 +41,10 @@ def widen(sheet: Sheet, reading: Reading) -> bool:
         return False
     tag, value = found
     table = table.drop_nulls(tag).cast({tag: pl.String})
+    if quality := columns.match("quality", free.columns):
+        bad = table[quality].cast(pl.String).str.contains("(?i)^bad").fill_null(False)
+        table = table.with_columns(pl.when(~bad).then(value).alias(value))
+        sheet.notes += [f"{count(int(bad.sum()), 'reading')} of bad quality count as missing."] if bad.any() else []
     if table[tag].n_unique() > MAX_TAGS:
         raise SensillaError(f"{tag} names more than the limit of {MAX_TAGS:,} channels.")
     sheet.units = {name: unit for name, unit in sheet.units.items() if name != value} | _units(table, free.columns, tag)
@@ -61,7 +65,9 @@ def _tag_and_value(table: pl.DataFrame, free: pl.DataFrame, series: list[str], f
         return None
     tag = next((name for name in free.columns if TAG.fullmatch(name) and name != value), None)
     if tag and value and (forced or not free.schema[tag].is_float()):
-        return tag, value
+        # Words that follow each other in long runs, and never take turns, are classes.
+        in_time = table.select(tag, SECONDS).sort(SECONDS, maintain_order=True)[tag]
+        return (tag, value) if forced or not 1 < len(in_time.rle()) <= len(in_time) / 8 else None
     if len(numbers) != 1:
         return None
     head = table.head(20_000)
@@ -69,6 +75,7 @@ def _tag_and_value(table: pl.DataFrame, free: pl.DataFrame, series: list[str], f
     words = [
         name for name in free.columns if free.schema[name] == pl.String and head[name].n_unique() * 2 <= head.height
     ]
+    words = [name for name in words if not dates.is_stamp(head[name].drop_nulls().first() or "")]  # type: ignore[arg-type]
     telling = [name for name in words if head.n_unique([SECONDS, *series, name]) > 0.95 * head.height]
     if not telling or (stamps > 0.75 * head.height and not forced):
         return None

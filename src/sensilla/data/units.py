@@ -10,8 +10,8 @@ import polars as pl
 from sensilla.errors import SensillaError
 
 UNIT = re.compile(
-    r"[(\[].*[)\]]|-|%.*|°.*|deg.*|units?|no_units|[kmnuµM]?(s|g|m|V|A|W|Wh|Pa|N|Nm|Hz|T|bar|l)|hPa|C|K|F|h|rad|rpm"
-    r"|volts?|sec|[^\W\d]{1,7}/[\w^()*²]{1,7}",
+    r"[(\[].*[)\]]|-|%.*|°.*|deg.*|units?|no_units|(?-i:[kmnuµM]?(s|g|m|V|A|W|Wh|Pa|N|Nm|Hz|T|bar|l)|hPa|C|K|F|h)"
+    r"|rad|rpm|volts?|sec|[^\W\d]{1,7}/[\w^()*²]{1,7}",
     re.IGNORECASE,
 )
 IN_NAME = re.compile(r"\s*(?:[(\[](?![\d:,]+[)\]])((?:[^()\[\]]|\([^()]*\)){1,16})[)\]]|(?:,| /) (\S{1,8})(?= \(|$))")

@@ -6,7 +6,7 @@ from pathlib import Path
 from sensilla.errors import SensillaError
 from sensilla.files import replacing
 
-OPTIONS = {"target": "exercise", "group": "subject", "series": "recording", "rate": "50", "window": "128"}
+OPTIONS = {"target": "exercise", "group": "subject", "series": "recording", "rate": "50", "test": "subject >= 8"}
 
 
 def copy_data(folder: Path) -> Path:

@@ -19,7 +19,7 @@ from sensilla.options import names
 
 HEAD_LINES, HEAD_CHARACTERS = 200, 2**21
 MAX_COLUMNS = 100_000
-TOTAL = re.compile(r"(grand )?(total|sum|mean|average)s?:?", re.IGNORECASE)
+TOTAL = re.compile(r"(grand )?(total|sum|mean|average|avg|min(imum)?|max(imum)?|std(ev)?|count)s?:?", re.IGNORECASE)
 
 
 @FORMATS.register("delimited", supports=(".csv", ".tsv", ".txt", ".dat", ".log", ".lvm"))
@@ -45,7 +45,13 @@ def from_text(text: str, reading: Reading) -> Sheet:
         raise SensillaError(f"it is not a table: {error}.") from error
     if end <= start:
         raise SensillaError("it has no rows of data.")
-    table = _parse(text[start:end], dialect)
+    body = text[start:end]
+    for line in filter(
+        str.strip, head[: dialect.first_row] if dialect.names else []
+    ):  # a logger that restarts writes them again
+        if dialect.grid.cells(line) == dialect.names:
+            body = body.replace(f"\n{line}\n", "\n\n")
+    table = _parse(body, dialect)
     header = dialect.names or []
     # A separator at the end of each line leaves a nameless, empty column.
     width = table.width
@@ -63,7 +69,7 @@ def from_text(text: str, reading: Reading) -> Sheet:
         [*(line for line in head[: dialect.first_row] if dialect.grid.cells(line) != header), *settings]
     )
     order = reading.date_order or preamble.date_order(above)
-    rate, began = preamble.rate(remarks), preamble.start(remarks, order)
+    rate, began = preamble.rate(remarks, dialect.decimal_comma), preamble.start(remarks, order)
     return Sheet(
         table,
         has_header=bool(header or reading.columns),
@@ -86,11 +92,17 @@ def _end_of_table(text: str, start: int, grid: Grid) -> tuple[int, list[str]]:
             is_remark = (
                 grid.value_columns and not grid.is_data(row) and sum(map(bool, row)) < grid.width - (grid.width > 3)
             )
-            if not is_remark and not TOTAL.fullmatch(next(filter(None, row))):
+            if not is_remark and not _is_total(row, grid):
                 break
             skipped.append(row)
         end = line_start - 1
     return end, [f"Left out {count(len(skipped), 'line')} below the table."] if skipped else []
+
+
+def _is_total(row: list[str], grid: Grid) -> bool:
+    """A word such as Total or Max, unless it is a class in a column of classes."""
+    word = next(filter(None, row))
+    return bool(TOTAL.fullmatch(word)) and (row.index(word) in grid.value_columns or word.lower().startswith("total"))
 
 
 def _parse(body: str, dialect: Dialect) -> pl.DataFrame:

@@ -33,7 +33,7 @@ def lvm(text: str, parse: Parse) -> list[Sheet]:
     segments = re.split(rf"\n(?=Channels{separator}\d)", text)[1:]
     if not segments:
         raise SensillaError("it has no segment header, which an LVM file needs.")
-    sheets = []
+    sheets: list[Sheet] = []
     for segment in segments:
         header, _, body = segment.partition(END_OF_HEADER)
         about = {cells[0]: cells[1:] for cells in (line.split(separator) for line in header.split("\n")) if cells[1:]}
@@ -43,11 +43,16 @@ def lvm(text: str, parse: Parse) -> list[Sheet]:
         sheet.units = dict(zip(measured, filter(None, about.get("Y_Unit_Label", [])), strict=False))
         timed = [name for name in axes[:1] if sheet.table[name].null_count() < sheet.table.height]
         sheet.table, sheet.time = sheet.table.select(*timed, *measured), next(iter(timed), None)
-        step, offset = (float(about.get(key, ["0"])[0].replace(",", ".") or 0) for key in ("Delta_X", "X0"))
+        try:
+            step, offset = (float(about.get(key, ["0"])[0].replace(",", ".") or 0) for key in ("Delta_X", "X0"))
+            if "Date" in about and "Time" in about:
+                stamp = datetime.fromisoformat(f"{about['Date'][0].replace('/', '-')} {about['Time'][0]}")
+                sheet.start = stamp + timedelta(seconds=0 if timed else offset)
+        except (ValueError, OverflowError) as error:
+            raise SensillaError(
+                f"segment {len(sheets) + 1} has a damaged Date, Time, X0 or Delta_X: {error}"
+            ) from error
         sheet.rate = 1 / step if step > 0 and not timed else None
-        if "Date" in about and "Time" in about:
-            stamp = datetime.fromisoformat(f"{about['Date'][0].replace('/', '-')} {about['Time'][0]}")
-            sheet.start = stamp + timedelta(seconds=0 if timed else offset)
         sheets.append(sheet)
     return sheets
 
@@ -55,11 +60,14 @@ def lvm(text: str, parse: Parse) -> list[Sheet]:
 def influx(text: str, parse: Parse) -> list[Sheet]:
     """InfluxDB's annotated CSV: tables, each with a header, of one reading a row."""
     blocks = [block for block in re.split(r"(?:^(?:#.*)?\n)+", text, flags=re.MULTILINE) if block.strip()]
-    tables = [pl.read_csv(block.encode(), infer_schema=False) for block in blocks]
+    try:
+        tables = [pl.read_csv(block.encode(), infer_schema=False) for block in blocks]
+    except pl.exceptions.PolarsError as error:
+        raise SensillaError("one of its tables has a row that does not fit its header.") from error
     table = pl.concat(tables, how="diagonal").drop("", "result", "table", "_start", "_stop", strict=False)
     if "_time" not in table.columns:
         raise SensillaError("it has no _time column.")
-    if "_field" not in table.columns:
+    if not {"_field", "_value"} <= set(table.columns):
         return [Sheet(table, time="_time")]
     tags = [name for name in table.columns if name not in ("_time", "_value", "_field")]
     kept = [name for name in tags if columns.GROUP.fullmatch(name) or columns.LABEL.fullmatch(name)]

@@ -43,4 +43,7 @@ def _as_text(words: pl.DataFrame, numbers: pl.DataFrame) -> str:
         .zip_with(number.is_not_null() & word.cast(pl.Float64, strict=False).is_not_null(), word)
         for word, number in zip(words, numbers, strict=True)
     ]
-    return pl.DataFrame(cells).write_csv(separator="\t", include_header=False)
+    clock_only = r"^1899-12-3[01] "  # a time of day, as a spreadsheet stores it
+    return (
+        pl.DataFrame(cells).select(pl.all().str.replace(clock_only, "")).write_csv(separator="\t", include_header=False)
+    )

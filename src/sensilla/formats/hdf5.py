@@ -11,7 +11,7 @@ from sensilla.data.recordings import Reading, Sheet
 from sensilla.errors import SensillaError
 from sensilla.formats import FORMATS
 from sensilla.formats.arrays import RATE, from_arrays
-from sensilla.formats.recorded import text
+from sensilla.formats.recorded import text, unpacked
 from sensilla.formats.text import MAX_UNPACKED_BYTES
 
 MAX_DEPTH, MAX_ARRAYS = 32, 100_000
@@ -26,7 +26,8 @@ def read(path: Path, reading: Reading) -> list[Sheet]:
         found = _datasets(file)
         arrays: dict[str, NDArray[Any]] = {}
         for name, dataset in found:
-            values = np.asarray(dataset[()])
+            is_packed = dataset.ndim and {"scale_factor", "add_offset", "_FillValue"} & set(dataset.attrs)
+            values = unpacked(dataset, dataset.attrs) if is_packed else np.asarray(dataset[()])
             arrays |= (
                 {f"{name}/{field}": values[field] for field in values.dtype.names}
                 if values.dtype.names

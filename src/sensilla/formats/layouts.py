@@ -1,5 +1,6 @@
 """What a row is: a moment, an example, a whole case or a channel. Every sheet leaves here a row per sample."""
 
+import itertools
 import re
 from collections import defaultdict
 from dataclasses import replace
@@ -8,8 +9,9 @@ from pathlib import PurePath
 import numpy as np
 import polars as pl
 
-from sensilla.data import columns
-from sensilla.data.recordings import CASE, Floats, Ints, Reading, Sheet
+from sensilla.data import clock, columns, tracks, units
+from sensilla.data.recordings import CASE, SECONDS, Floats, Ints, Reading, Sheet
+from sensilla.data.tracks import Track
 from sensilla.errors import SensillaError
 from sensilla.options import names
 
@@ -52,7 +54,26 @@ def arranged(sheet: Sheet, reading: Reading) -> Sheet:
             cases = cases_sheet(values.reshape(-1, 1), np.full(len(values), len(samples)), about, [])
             note = [] if layout else [f"Each row is taken as one case of {len(samples)} samples. See --layout."]
             return replace(sheet, table=cases.table, layout="cases", notes=sheet.notes + note)
-    return replace(sheet, layout="series")
+    return replace(_on_one_clock(sheet), layout="series")
+
+
+def _on_one_clock(sheet: Sheet) -> Sheet:
+    """Merges a table of the form time, a, time, b, in which each channel has a time column before it."""
+    titles = sheet.table.columns
+    clocks = [place for place, name in enumerate(titles) if re.match(r"time(?![a-z])", name, re.IGNORECASE)]
+    blocks = [titles[low:high] for low, high in itertools.pairwise([*clocks, len(titles)])]
+    if len(clocks) < 2 or clocks[0] or min(map(len, blocks)) < 2:
+        return sheet
+    tables = [
+        sheet.table.select(block).with_columns(columns.typed(sheet.table[block[0]])).drop_nulls(block[0])
+        for block in blocks
+    ]
+    if not all(own[:, 0].dtype.is_numeric() and own[:, 0].is_sorted() for own in tables):
+        return sheet
+    known = {name: unit for name in titles if (unit := units.in_name(name))} | sheet.units
+    seconds = [own[:, 0].to_numpy() * float(clock.unit_in_seconds(own.columns[0], known)) for own in tables]
+    merged = tracks.merge([Track(times, own[:, 1:]) for times, own in zip(seconds, tables, strict=True)])
+    return replace(sheet, table=merged.rename({SECONDS: "time"}), time="time", units=sheet.units | {"time": "s"})
 
 
 def _wide_parts(sheet: Sheet, reading: Reading) -> tuple[list[str], pl.DataFrame]:

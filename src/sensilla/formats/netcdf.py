@@ -12,7 +12,7 @@ from sensilla.data import clock
 from sensilla.data.recordings import Floats, Reading, Sheet
 from sensilla.errors import SensillaError, listing
 from sensilla.formats import FORMATS
-from sensilla.formats.recorded import Channel, sheet_of, text
+from sensilla.formats.recorded import Channel, sheet_of, text, unpacked
 
 SINCE = re.compile(
     r"(\w+) since (\d+)-(\d+)-(\d+)(?:[ T](\d+):(\d+)(?::([\d.]+))?)? ?(?:Z|UTC|([-+]?)(\d\d?)(?::?(\d\d))?)?\s*"
@@ -48,7 +48,7 @@ def _sheet(variables: Mapping[str, tuple[Any, Mapping[str, Any]]]) -> Sheet:
     for name, (own, about) in variables.items():
         if along not in own.dimensions or name in clocks or name.endswith(("_bounds", "_bnds")):
             continue
-        values = np.moveaxis(_unpacked(own, about), own.dimensions.index(along), 0)
+        values = np.moveaxis(unpacked(own, about), own.dimensions.index(along), 0)
         values = values.reshape(len(values), -1)
         if len(own.dimensions) > 2 and values.shape[1] > 1:
             grids.append(name)
@@ -60,19 +60,6 @@ def _sheet(variables: Mapping[str, tuple[Any, Mapping[str, Any]]]) -> Sheet:
     sheet = sheet_of(channels, start)
     sheet.notes += [f"Left out grids of three or more dimensions: {listing(grids)}."] if grids else []
     return sheet
-
-
-def _unpacked(variable: Any, about: Mapping[str, Any]) -> np.ndarray:
-    stored = np.asarray(variable[:])
-    if stored.dtype.kind not in "iuf":
-        return stored
-    fills = [
-        fill for key in ("_FillValue", "missing_value") for fill in np.ravel(about.get(key, [])) if np.isreal(fill)
-    ]
-    scale, offset = (
-        float(np.ravel(about.get(key, usual))[0]) for key, usual in [("scale_factor", 1), ("add_offset", 0)]
-    )
-    return np.where(np.isin(stored, fills) | (stored > 9e36), np.nan, stored.astype(np.float64) * scale + offset)
 
 
 def _axis(units: str, variable: Any, about: Mapping[str, Any]) -> tuple[datetime, Floats]:
@@ -87,4 +74,4 @@ def _axis(units: str, variable: Any, about: Mapping[str, Any]) -> tuple[datetime
     epoch = datetime(int(year), int(month), int(day), int(hour), int(minute), tzinfo=UTC) + timedelta(
         seconds=float(second)
     )
-    return epoch - zone, _unpacked(variable, about) * step
+    return epoch - zone, unpacked(variable, about) * step

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import polars as pl
 
-from sensilla.data import clock, dates
+from sensilla.data import clock, columns, dates
 from sensilla.errors import SensillaError
 
 _NUMBER = r"(?P<number>[-+]?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?)(?![\d:/-])"
@@ -31,11 +31,12 @@ PER_SECOND = {"": 1, "hz": 1, "sps": 1, "s/s": 1, "sa/s": 1, "khz": 1e3, "ks/s":
 PER_SECOND |= {"ms/s": 1e6, "msa/s": 1e6, "gs/s": 1e9, "gsa/s": 1e9}
 
 
-def rate(text: str) -> float | None:
+def rate(text: str, decimal_comma: bool) -> float | None:
     for pattern, units in [(RATE, PER_SECOND), (STEP, clock.UNITS | {"": 1})]:
         for found in pattern.finditer(text):
             factor = units.get((found["before"] or found["after"]).lower())
-            value = float(found["number"].replace(",", ".")) * (factor or 0)
+            is_thousands = not decimal_comma and columns.THOUSANDS.fullmatch(found["number"])
+            value = float(found["number"].replace(",", "" if is_thousands else ".")) * (factor or 0)
             if 0 < value < 1e15:
                 return value if pattern is RATE else 1 / value
     return None

@@ -1,6 +1,6 @@
 """What the instruments' binary formats share: channels with their own clocks, and a start."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -72,6 +72,20 @@ def series(name: str, values: NDArray[Any]) -> pl.Series:
 
 def text(value: Any) -> str | None:
     return value.decode(errors="replace") if isinstance(value, bytes) else None if value is None else str(value)
+
+
+def unpacked(variable: Any, about: Mapping[str, Any]) -> np.ndarray:
+    """Physical values, by the CF attributes for scale, offset and fill."""
+    stored = np.asarray(variable[:])
+    if stored.dtype.kind not in "iuf":
+        return stored
+    fills = [
+        fill for key in ("_FillValue", "missing_value") for fill in np.ravel(about.get(key, [])) if np.isreal(fill)
+    ]
+    scale, offset = (
+        float(np.ravel(about.get(key, usual))[0]) for key, usual in [("scale_factor", 1), ("add_offset", 0)]
+    )
+    return np.where(np.isin(stored, fills) | (stored > 9e36), np.nan, stored.astype(np.float64) * scale + offset)
 
 
 def with_intervals(sheet: Sheet, name: str, intervals: Iterable[tuple[float, float, str]], rate: float) -> Sheet:

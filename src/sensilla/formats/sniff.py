@@ -146,7 +146,8 @@ def _header(rows: list[list[str]]) -> tuple[list[str] | None, list[str]]:
     candidates: list[tuple[float, list[str]]] = []
     for place, row in reversed(list(enumerate(rows))):
         cells = [cell for cell in row if cell]
-        if place and not candidates and 2 * sum(bool(UNIT.fullmatch(cell)) for cell in cells) > len(cells):
+        are_units = [bool(UNIT.fullmatch(cell) or NUMBER.fullmatch(cell)) for cell in cells]  # scopes add settings
+        if place and not candidates and 2 * sum(are_units) > len(cells) and any(map(UNIT.fullmatch, cells)):
             units = [cell[1:-1] if cell.startswith(("(", "[")) else cell for cell in row]
         else:
             candidates.append((min(0.8, len(set(cells)) / len(cells)), row))

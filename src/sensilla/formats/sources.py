@@ -66,7 +66,7 @@ def in_folder(folder: str, notes: list[str], shown: str) -> list[str]:
     kinds = {
         path: part.name
         for path in map(_record_of, files)
-        if (part := format_of(Path(path))) and not ABOUT.match(Path(path).name)
+        if (part := format_of(Path(path))) and not any(map(ABOUT.match, Path(path).relative_to(folder).parts))
     }
     if not kinds:
         raise SensillaError(f"{shown} holds no file of a known format. See 'sensilla list formats'.")

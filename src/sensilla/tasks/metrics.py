@@ -67,7 +67,8 @@ def proportion_interval(hits: Mask, clusterings: list[Ints], independent: float)
             left_out = (hits.sum() - np.bincount(cluster, hits)) / (len(hits) - sizes)
             variance = (len(sizes) - 1) * left_out.var()
             if variance > 1e-12:
-                size = min(size, share * (1 - share) / variance * (z / stdtrit(len(sizes) - 1, 0.975)) ** 2)
+                effective = share * (1 - share) / variance * (z / stdtrit(len(sizes) - 1, 0.975)) ** 2
+                size = min(size, max(effective, len(sizes)))  # a cluster is worth at least one example
     centre = (share + z**2 / (2 * size)) / (1 + z**2 / size)
     reach = z * np.sqrt(share * (1 - share) / size + z**2 / (4 * size**2)) / (1 + z**2 / size)
     return [float(np.clip(centre - reach, 0, share)), float(np.clip(centre + reach, share, 1))]
