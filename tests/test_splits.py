@@ -90,6 +90,12 @@ def test_test_data_may_not_share_a_group():
         sensilla.fit(activities(), test_data=activities([6, 7], seed=1), target="activity", group="subject")
 
 
+def test_test_data_with_no_group_is_not_called_a_new_group():
+    data, tested = sensilla.read(activities(), target="activity"), sensilla.read(activities([7]).drop("subject"))
+    result = prepare(data, FitOptions(), tested)
+    assert result.split["by"] == "recording" and any("was not checked" in note for note in result.notes)
+
+
 def test_a_group_that_was_only_guessed_gives_way_with_a_note():
     result = prepared(activities(), test="row > 400", window=32)
     assert result.split["by"] == "time" and any("same subject is on two sides" in note for note in result.notes)

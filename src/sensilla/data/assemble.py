@@ -23,6 +23,7 @@ from sensilla.data.recordings import (
     changes,
     spans,
 )
+from sensilla.data.timing import measure
 from sensilla.errors import SensillaError, count, listing, located
 from sensilla.options import joined, names
 
@@ -180,7 +181,7 @@ def _by_time(
     starts, order = changes(recording), np.arange(table.height)
     recordings, restarts, repeats, lost = [], 0, 0, np.zeros(table.height, np.int8)
     for low, high in zip(*spans(starts), strict=True):
-        timing = clock.measure(seconds[low:high])
+        timing = measure(seconds[low:high])
         if timing.order is not None:
             order[low:high] = low + timing.order
         starts[low:high] |= timing.gaps | timing.restarts

@@ -1,28 +1,20 @@
-"""The time axis: which column it is, and the rate and gaps that it shows."""
+"""The time axis: which column it is, and what its values mean."""
 
 import re
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 import numpy as np
 import polars as pl
 
 from sensilla.data import columns, dates, units
-from sensilla.data.recordings import SECONDS, Floats, Ints, Mask, Reading, Sheet
-from sensilla.errors import SensillaError, count
+from sensilla.data.recordings import SECONDS, Reading, Sheet
+from sensilla.data.timing import usual_step
+from sensilla.errors import count
 from sensilla.options import names
 
 UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "millis": 1e-3, "micros": 1e-6, "s": 1, "sec": 1, "seconds": 1}
-UNITS |= {
-    "min": 60,
-    "minutes": 60,
-    "h": 3600,
-    "hours": 3600,
-    "days": 86400,
-    "second": 1,
-    "secs": 1,
-    "milliseconds": 1e-3,
-}
+UNITS |= {"second": 1, "secs": 1, "milliseconds": 1e-3, "min": 60, "minutes": 60}
+UNITS |= {"h": 3600, "hours": 3600, "days": 86400}
 TIME = re.compile(
     r"(?:(?:unix|epoch|utc|local|elapsed|relative)[ _]?)?"
     r"(?:t|ts|time|zeit|time[ _]?stamp|date|date[ _]?time|elapsed|epoch|seconds|millis|micros)"
@@ -32,8 +24,6 @@ TIME = re.compile(
 TIME_WORD = re.compile(r"time|epoch|unix|date", re.IGNORECASE)
 ZONE_IN_NAME = re.compile(r"(?:GMT|UTC) ?([-+]\d\d:?\d\d)")
 MIDNIGHT = r"[ T]00:00(:00(\.0+)?)?$"
-GAP_STEPS = 3.5  # a longer step is a gap; jitter and a lost sample or two stay below it
-RESTART_STEPS = 16  # a longer step backwards is a new start; a shorter one is disorder
 SPREADSHEET_DAYS = (25_569, 73_050)  # 1970 to 2099
 
 
@@ -41,35 +31,32 @@ def attach(sheet: Sheet, reading: Reading) -> None:
     """Finds the sheet's time column, or makes one from its start and rate, and adds its value in seconds."""
     asked = reading.time and reading.given("time")
     found = [sheet.time] if sheet.time and not asked else _time_columns(sheet.table, reading)
-    if len(found) > 1:
-        day = pl.col(found[0]).cast(pl.String).str.replace(MIDNIGHT, "")
-        axis = sheet.table.select(pl.concat_str(day, *found[1:], separator=" ").alias(found[-1])).to_series()
-    elif found:
-        axis = sheet.table[found[0]]
-    elif sheet.rate and sheet.start is not None:
-        axis = pl.Series(
-            columns.distinct([*sheet.table.columns, "time"])[-1], np.arange(sheet.table.height) / sheet.rate
-        )
-    else:
+    if (axis := _axis(sheet, found)) is None:
         return
-    if (
-        isinstance(sheet.start, datetime)
-        and axis.dtype.is_numeric()
-        and (sheet.time or not found or abs(axis[0] or 0) < 1e6)
-    ):
-        axis, seconds = _from_start(axis, sheet.start, unit_in_seconds(axis.name, sheet.units), reading)
+    unit = unit_in_seconds(axis.name, sheet.units)
+    is_elapsed = axis.dtype.is_numeric() and (sheet.time or not found or abs(axis[0] or 0) < 1e6)
+    if is_elapsed and isinstance(sheet.start, datetime):
+        axis, seconds = _from_start(axis, sheet.start, unit, reading)
     else:
         axis = _as_time(axis, reading, sheet) if found else axis + sheet.start
-        seconds = (
-            axis.cast(pl.Float64) * unit_in_seconds(axis.name, sheet.units)
-            if axis.dtype.is_numeric()
-            else axis.dt.epoch("us") / 1e6
-        )
+        seconds = axis.cast(pl.Float64) * unit if axis.dtype.is_numeric() else axis.dt.epoch("us") / 1e6
     sheet.table = sheet.table.drop(found[:-1]).with_columns(axis, seconds.fill_nan(None).alias(SECONDS))
     sheet.time, sheet.rate = axis.name, None if found else sheet.rate
     if lost := sheet.table[SECONDS].null_count():
         sheet.table = sheet.table.drop_nulls(SECONDS)
         sheet.notes.append(f"Left out {count(lost, 'row')} with no time.")
+
+
+def _axis(sheet: Sheet, found: list[str]) -> pl.Series | None:
+    if len(found) > 1:
+        day = pl.col(found[0]).cast(pl.String).str.replace(MIDNIGHT, "")
+        return sheet.table.select(pl.concat_str(day, *found[1:], separator=" ").alias(found[-1])).to_series()
+    if found:
+        return sheet.table[found[0]]
+    if sheet.rate and sheet.start is not None:
+        name = columns.distinct([*sheet.table.columns, "time"])[-1]
+        return pl.Series(name, np.arange(sheet.table.height) / sheet.rate)
+    return None
 
 
 def _from_start(elapsed: pl.Series, start: datetime, unit: float, reading: Reading) -> tuple[pl.Series, pl.Series]:
@@ -187,56 +174,3 @@ def from_number(axis: pl.Series, unit: float | None = None) -> pl.Series:
     if is_date and SPREADSHEET_DAYS[0] < low <= high < SPREADSHEET_DAYS[1]:
         return (((values - SPREADSHEET_DAYS[0]) * 86_400e3).round() * 1e3).cast(pl.Int64).cast(pl.Datetime("us"))
     return axis
-
-
-@dataclass(frozen=True)
-class Timing:
-    """What the stamps of one recording show. The masks follow `order`."""
-
-    order: Ints | None
-    rate: float | None
-    gaps: Mask
-    restarts: Mask
-    steps: Floats
-    lost: Ints  # samples missing just before each row
-
-
-def measure(seconds: Floats) -> Timing:
-    steps = np.diff(seconds, prepend=seconds[0])
-    order, restarts = None, np.zeros(len(seconds), bool)
-    if not np.isfinite(steps).all():
-        raise SensillaError("the time column holds an infinite value.")
-    if (steps < 0).any():
-        # Sorting across a restart would shuffle two runs together.
-        restarts = steps < -RESTART_STEPS * usual_step(np.abs(steps))
-        if (steps < 0).mean() > 0.3:  # newest first, or shuffled
-            restarts[:] = False
-        order = np.lexsort((seconds, restarts.cumsum()))
-        steps = np.diff(seconds[order], prepend=seconds[order[0]])
-    usual = usual_step(steps)
-    gaps = steps > GAP_STEPS * usual
-    lost = _lost(steps / usual) * ~gaps
-    regular = steps[1:][~(gaps | restarts)[1:]]
-    moved = np.flatnonzero(regular)
-    # The mean step, up to the last new stamp, is right for rounded stamps and for bursts alike.
-    rate = float((moved[-1] + 1 + lost.sum()) / regular.sum()) if len(moved) else None
-    return Timing(order, rate, gaps, restarts, steps, lost)
-
-
-def _lost(steps: Floats) -> Ints:
-    """A double or triple step on a steady clock, with no short one beside it to catch up, is a lost sample."""
-    lost = np.zeros(len(steps), np.int8)
-    long = np.flatnonzero((steps > 1.7) & (steps <= GAP_STEPS))
-    if len(long) and (np.abs(steps[1:] - 1) < 0.3).mean() > 0.85:
-        alone = (steps[np.maximum(long - 1, 1)] > 0.7) & (steps[np.minimum(long + 1, len(steps) - 1)] > 0.7)
-        lost[long[alone]] = np.round(steps[long[alone]]) - 1
-    return lost
-
-
-def usual_step(steps: Floats) -> float:
-    """The usual wait for a new stamp. Where samples come in bursts, the wait between bursts."""
-    forward = steps[steps > 0]
-    if not len(forward):
-        return np.inf
-    usual, long = np.quantile(forward[:: max(1, len(forward) // 99_991)], [0.5, 0.97], method="lower")
-    return float(max(usual, long / 2) if long > GAP_STEPS * usual else usual)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from sensilla.data import clock
 from sensilla.data.recordings import SECONDS, Floats
+from sensilla.data.timing import usual_step
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def merge(tracks: list[Track]) -> pl.DataFrame:
             [*(column for track in tracks for column in track.table), pl.Series(SECONDS, tracks[0].seconds)]
         )
     tracks = [_in_order(track) for track in tracks if track.table.height]
-    steps = [clock.usual_step(np.diff(track.seconds)) for track in tracks]
+    steps = [usual_step(np.diff(track.seconds)) for track in tracks]
     step = min(steps)
     # Of tracks at nearly one rate, the first leads.
     fastest = next(place for place, own in enumerate(steps) if own <= 1.01 * step)
@@ -54,7 +54,7 @@ def _in_order(track: Track) -> Track:
     if len(stamps) == len(order) or len(stamps) < 2:
         return Track(track.seconds[order], track.table[order])
     counts = np.diff(firsts, append=len(order))
-    room = np.minimum(np.diff(stamps, append=np.inf), clock.usual_step(np.diff(stamps)))
+    room = np.minimum(np.diff(stamps, append=np.inf), usual_step(np.diff(stamps)))
     place = np.arange(len(order)) - np.repeat(firsts, counts)
     return Track(np.repeat(stamps, counts) + place * np.repeat(room / counts, counts), track.table[order])
 

@@ -45,13 +45,7 @@ def from_text(text: str, reading: Reading) -> Sheet:
         raise SensillaError(f"it is not a table: {error}.") from error
     if end <= start:
         raise SensillaError("it has no rows of data.")
-    body = text[start:end]
-    for line in filter(
-        str.strip, head[: dialect.first_row] if dialect.names else []
-    ):  # a logger that restarts writes them again
-        if dialect.grid.cells(line) == dialect.names:
-            body = body.replace(f"\n{line}\n", "\n\n")
-    table = _parse(body, dialect)
+    table = _parse(_without_repeated_header(text[start:end], dialect), dialect)
     header = dialect.names or []
     # A separator at the end of each line leaves a nameless, empty column.
     width = table.width
@@ -62,23 +56,27 @@ def from_text(text: str, reading: Reading) -> Sheet:
     if header and reading.columns and reading.given("columns") and names(reading.columns) != table.columns:
         notes.append("The names given for the columns are not used, since the file has a header. See --rename.")
     units = {name: unit for name, unit in zip(table.columns, dialect.units, strict=False) if unit not in ("", "-")}
-    above = "\n".join(head[: dialect.first_row])
+    sheet = Sheet(table, has_header=bool(header or reading.columns), units=units, notes=notes)
+    _read_preamble(sheet, dialect, reading)
+    return sheet
+
+
+def _without_repeated_header(body: str, dialect: Dialect) -> str:
+    """A logger that restarts writes its header again."""
+    for line in dialect.grid.lines[: dialect.first_row]:
+        if dialect.grid.cells(line) == dialect.names:
+            body = body.replace(f"\n{line}\n", "\n\n")
+    return body
+
+
+def _read_preamble(sheet: Sheet, dialect: Dialect, reading: Reading) -> None:
+    above = dialect.grid.lines[: dialect.first_row]
+    remarks = [line for line in above if dialect.grid.cells(line) != dialect.names]
     # Oscilloscopes put their settings in the row of units, under headings with no data.
-    settings = [f"{name}: {units.pop(name)}" for name in list(units) if table[name].null_count() == table.height]
-    remarks = "\n".join(
-        [*(line for line in head[: dialect.first_row] if dialect.grid.cells(line) != header), *settings]
-    )
-    order = reading.date_order or preamble.date_order(above)
-    rate, began = preamble.rate(remarks, dialect.decimal_comma), preamble.start(remarks, order)
-    return Sheet(
-        table,
-        has_header=bool(header or reading.columns),
-        units=units,
-        notes=notes,
-        rate=rate,
-        start=began,
-        date_order=order,
-    )
+    empty = [name for name in sheet.units if sheet.table[name].null_count() == sheet.table.height]
+    text = "\n".join([*remarks, *(f"{name}: {sheet.units.pop(name)}" for name in empty)])
+    sheet.date_order = reading.date_order or preamble.date_order("\n".join(above))
+    sheet.rate, sheet.start = preamble.rate(text, dialect.decimal_comma), preamble.start(text, sheet.date_order)
 
 
 def _end_of_table(text: str, start: int, grid: Grid) -> tuple[int, list[str]]:

@@ -9,18 +9,16 @@ import polars as pl
 from sensilla import tasks
 from sensilla.data import channels, columns, fingerprints, signals, splits, windows
 from sensilla.data.examples import Examples
-from sensilla.data.recordings import Data, Ints, Mask, changes, codes, spans
+from sensilla.data.recordings import Data, Ints, changes, codes
+from sensilla.data.signals import Signals
 from sensilla.data.splits import TEST, TRAIN, UNUSED, Pool
 from sensilla.data.windows import WindowSpec
-from sensilla.errors import SensillaError, count, listing
-from sensilla.options import FitOptions, samples
+from sensilla.errors import SensillaError, listing
+from sensilla.options import FitOptions
 from sensilla.runtime.modelfile import TrainedOn
-from sensilla.runtime.predictor import too_short
 from sensilla.tasks import TASKS, Task
-from sensilla.workflow import labelled, sides
+from sensilla.workflow import cutting, labelled, sides
 from sensilla.workflow.sides import Sides
-
-LONG_RECORDING = 512  # recordings with one label each that are usually shorter than this are cases
 
 
 @dataclass(frozen=True)
@@ -50,13 +48,9 @@ def prepare(
     inputs, input_notes = channels.choose(data, target.name, group)
     rate = signals.usual_rate(data)
     measured = signals.from_data(data, inputs, rate)
-    groups = measured.per_sample(codes(sides.group_values(data, group))) if group else None
-    starts = measured.stretch_starts | (changes(groups) if groups is not None else False)
-    units, overlaps = measured.per_sample(data.recording), np.zeros((2, 0), int)
-    if data.layout == "cases" and (overlaps := fingerprints.overlaps(measured.values, starts)).size:
-        units = splits.chains(overlaps, starts)
+    pool, overlaps = _pool(data, measured, strata, group)
+    if overlaps.size:
         notes.append(f"{len(np.unique(overlaps)):,} cases overlap or repeat others. The split keeps those together.")
-    pool = Pool(measured.per_sample(strata), groups, units, starts, are_cases=data.layout != "series")
 
     side = measured.per_sample(fixed)
     drawn = hold_out and test_data is None and not options.test
@@ -64,7 +58,10 @@ def prepare(
         side, test_by = sides.draw_test(pool, side, group, rng)
     else:
         test_by = sides.unit_kept_whole(pool, side == TEST, side >= TRAIN)
-    window, hop = _window_and_hop(data, pool, side >= TRAIN, rate, options)
+    if test_data is not None and group and not columns.match(group, test_data.table.columns):
+        test_by = "recording"
+        notes.append(f"The test data has no column {group}, so whether each {group} is new was not checked.")
+    window, hop = cutting.window_and_hop(data, pool, side >= TRAIN, rate, options)
     spec = WindowSpec(
         channels=inputs, units=[data.units.get(name) for name in inputs], rate=rate, window=window, hop=hop
     )
@@ -72,15 +69,15 @@ def prepare(
     if hop is None and valid_by == "time" and not pool.are_cases:
         raise SensillaError("there are too few cases to split: most classes need three or more.")
     side = splits.leave_gaps(side, pool.stretch_starts, window if hop else 0)
-    side = splits.without_overlaps(side, overlaps, starts)
+    side = splits.without_overlaps(side, overlaps, pool.stretch_starts)
 
     cut = windows.cut(replace(measured, stretch_starts=pool.stretch_starts | changes(side)), window, hop)
     cut = cut[side[cut.start] != UNUSED]
-    _check_windows(side[cut.start], spec, needs_test=drawn or bool(options.test))
+    cutting.check_windows(side[cut.start], spec, needs_test=drawn or bool(options.test))
     examples, unlabelled = labelled.examples(data, measured, cut, hop is None, kind, target, group)
     part = side[examples.windows.start]
-    _check_windows(part, spec, needs_test=drawn or bool(options.test))
-    training = _with_runs(examples[part >= TRAIN], part[part >= TRAIN], pool.stratum, whole=hop is None)
+    cutting.check_windows(part, spec, needs_test=drawn or bool(options.test))
+    training = cutting.with_runs(examples[part >= TRAIN], part[part >= TRAIN], pool.stratum, whole=hop is None)
     task, task_notes = kind.learn(training.facts["truth"].alias(target.name))
     test = examples[part == TEST] if (part == TEST).any() else None
     split = sides.describe(data, measured, Sides(side, test_by, valid_by, drawn), group)
@@ -92,8 +89,17 @@ def prepare(
         notes += [f"Test data: {note}" for note in test_notes if note not in notes]
     known = training.facts["group"].unique().sort().cast(pl.String).to_list() if group else []
     trained_on = TrainedOn(group=group, groups=known, fingerprints=fingerprints.take(training.windows, hop is None))
-    notes += _giveaways(training, inputs, kind) + _how_cut(training, spec, options)
+    notes += _giveaways(training, inputs, kind) + cutting.how_cut(training, spec, options)
     return Prepared(task_name, task, spec, training, test, trained_on, valid_by == "time", drawn, split, notes)
+
+
+def _pool(data: Data, measured: Signals, strata: Ints, group: str | None) -> tuple[Pool, Ints]:
+    """What the split works on, and the pairs of cases that overlap."""
+    groups = measured.per_sample(codes(sides.group_values(data, group))) if group else None
+    starts = measured.stretch_starts | (changes(groups) if groups is not None else False)
+    overlaps = fingerprints.overlaps(measured.values, starts) if data.layout == "cases" else np.zeros((2, 0), int)
+    units = splits.chains(overlaps, starts) if overlaps.size else measured.per_sample(data.recording)
+    return Pool(measured.per_sample(strata), groups, units, starts, are_cases=data.layout != "series"), overlaps
 
 
 def _target(data: Data, options: FitOptions) -> tuple[str, pl.Series, list[str]]:
@@ -108,73 +114,9 @@ def _target(data: Data, options: FitOptions) -> tuple[str, pl.Series, list[str]]
         raise SensillaError(f"the target {column.name} has no values.")
     task_name = options.task or tasks.infer(column)
     column, tidied = TASKS[task_name].value.tidy(column)
+    # For its refusal of a hopeless target, such as one class, before a split fails on it less clearly.
     TASKS[task_name].value.learn(column.rle().struct.field("value").drop_nulls().alias(column.name))
     return task_name, column, notes + tidied
-
-
-def _window_and_hop(
-    data: Data, pool: Pool, training: Mask, rate: float | None, options: FitOptions
-) -> tuple[int, int | None]:
-    """What the user gave, or else what the training side suggests. No hop means whole cases."""
-    window = samples(options.window, rate, "--window") if options.window else None
-    hop = samples(options.hop, rate, "--hop") if options.hop else None
-    low, high = spans(pool.stretch_starts)
-    run_low, run_high = spans(pool.stretch_starts | changes(pool.stratum))
-    kept = training[run_low] & (pool.stratum[run_low] >= 0)
-    if not kept.any():
-        raise SensillaError("no row on the training side has a target.")
-    runs, longest = (run_high - run_low)[kept], int((high - low).max())
-    one_label_each = len(run_low) == len(low) == len(data.recordings)
-    are_cases = data.reading.layout == "cases" or data.layout != "series"
-    if hop is None and (
-        are_cases or (one_label_each and window is None and len(runs) >= 8 and np.median(runs) < LONG_RECORDING)
-    ):
-        lengths = (high - low)[training[low]]
-        window = window or int(min(lengths.max(), 4 * np.median(lengths)))
-    else:
-        window = window or windows.choose_length(runs, pool.stratum[run_low][kept])
-        if window < windows.SHORTEST_WINDOW and not options.window:
-            raise SensillaError(
-                f"the target holds for only {count(int(np.median(runs)), 'row')} at a time, too few for a window. "
-                "If each row is an example of its own, give --layout table. If devices take turns, give --series."
-            )
-        hop = hop or max(1, window // 2)
-    if window > longest:
-        raise SensillaError(f"{too_short(window, longest)} Give a shorter --window.")
-    if window > windows.MAX_WINDOW:
-        raise SensillaError(
-            f"a window of {window:,} samples is past the limit of {windows.MAX_WINDOW:,}. Give --window."
-        )
-    return window, hop
-
-
-def _check_windows(side: Ints, spec: WindowSpec, needs_test: bool) -> None:
-    folds = np.unique(side[side >= 0])
-    lacking = {
-        "training": len(folds) < 2 and not (side == TRAIN).any(),
-        "validation": not len(folds),
-        "testing": needs_test and not (side == TEST).any(),
-    }
-    if any(lacking.values()):
-        purposes = " or ".join(purpose for purpose, lacks in lacking.items() if lacks)
-        advice = f"no labelled window of {spec.window:,} samples" if spec.hop else "no labelled case"
-        raise SensillaError(
-            f"there is too little data: the split leaves {advice} for {purposes}. "
-            f"{'Give a shorter --window, or add' if spec.hop else 'Add'} more examples of each class."
-        )
-
-
-def _with_runs(training: Examples, fold: Ints, stratum: Ints, whole: bool) -> Examples:
-    """Adds the fold, and the bounds within which augmentation may move a window without changing its label."""
-    cut = training.windows
-    low, high = cut.low, cut.high
-    if not whole:
-        run_low, run_high = spans(changes(stratum))
-        run = np.searchsorted(run_low, cut.start, "right") - 1
-        inside = cut.end <= run_high[run]
-        low = np.where(inside, np.maximum(low, run_low[run]), cut.start)
-        high = np.where(inside, np.minimum(high, run_high[run]), cut.end)
-    return replace(training, facts=training.facts.with_columns(fold=fold, run_low=low, run_high=high))
 
 
 def _test_names(data: Data, test: Examples) -> list[Any]:
@@ -203,15 +145,3 @@ def _giveaways(training: Examples, inputs: list[str], kind: type[Task]) -> list[
             found.append(name)
     advice = "If it is only known along with the answer, --ignore it."
     return [f"One reading of {listing(found)} alone nearly predicts the target. {advice}"] if found else []
-
-
-def _how_cut(training: Examples, spec: WindowSpec, options: FitOptions) -> list[str]:
-    lengths = training.windows.high - training.windows.low
-    if spec.hop is None and (lengths != spec.window).any():
-        return [
-            f"Cases have {lengths.min():,} to {lengths.max():,} samples. One shorter than {spec.window:,} is repeated "
-            "to that length; a longer one gets the mean of the windows that cover it."
-        ]
-    if spec.hop and not options.window:
-        return [f"Chose a window of {spec.window:,} samples from how long each label lasts. See --window."]
-    return []
