@@ -98,6 +98,10 @@ class ReadOptions(BaseModel):
     where: str | None = _option("Keep the rows that match this SQL condition.")
     missing: Repeated = _option("VALUE or COL=VALUE: a code for 'no reading'. Repeat for more.", [])
 
+    def reading_keywords(self) -> dict[str, Any]:
+        """The reading options that differ from their defaults, without those that a subclass adds."""
+        return self.model_dump(include=set(ReadOptions.model_fields), exclude_defaults=True)
+
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> Self:
         """Validates Python keywords or TOML keys, with errors in the product's words."""

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from sensilla.data import clock, columns, dates
-from sensilla.data.recordings import Floats, Ints, Reading, codes
+from sensilla.data.recordings import Floats, Ints, Reading, codes, gathered
 from sensilla.errors import SensillaError, count, listing
 
 
@@ -34,7 +34,7 @@ def join(
         else:
             chosen = _look_up(row_keys, label_keys, labels.select(keys), added)
     notes += _unmatched(table, labels, chosen, keys + bounds)
-    return added.select(pl.all().gather(pl.Series(chosen).replace(-1, None))), notes
+    return gathered(added, chosen), notes
 
 
 def _row_for_row(table: pl.DataFrame, labels: pl.DataFrame) -> Ints:

@@ -35,7 +35,7 @@ class Reading(ReadOptions):
         return option not in self.inherited
 
     def overridden(self, options: ReadOptions) -> "Reading":
-        typed = options.model_dump(include=set(ReadOptions.model_fields), exclude_defaults=True)
+        typed = options.reading_keywords()
         inherited = frozenset(name for name in ReadOptions.model_fields if getattr(self, name)) - set(typed)
         if self.define and "define" in typed:  # new definitions come first: they may mend the old ones' sources
             typed["define"] = [*(text for text in typed["define"] if text not in self.define), *self.define]
@@ -135,6 +135,11 @@ def spans(starts: Mask) -> tuple[Ints, Ints]:
     """The first index and the end of each run, given where runs begin."""
     low = np.flatnonzero(starts)
     return low, np.append(low[1:], len(starts))[: len(low)]
+
+
+def gathered(table: pl.DataFrame, rows: Ints) -> pl.DataFrame:
+    """These rows of the table, with an empty row for -1."""
+    return table.select(pl.all().gather(pl.Series(rows).replace(-1, None)))
 
 
 def codes(column: pl.Series) -> Ints:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from sensilla.data.recordings import SECONDS, Floats
+from sensilla.data.recordings import SECONDS, Floats, gathered
 from sensilla.data.timing import usual_step
 
 
@@ -43,7 +43,7 @@ def merge(tracks: list[Track]) -> pl.DataFrame:
     for track in tracks:
         source = np.full(len(rows), -1)
         source[_nearest(rows, track.seconds)] = np.arange(len(track.seconds))
-        columns += track.table.select(pl.all().gather(pl.Series(source).replace(-1, None))).get_columns()
+        columns += gathered(track.table, source).get_columns()
     return pl.DataFrame([*columns, pl.Series(SECONDS, rows)])
 
 

@@ -55,10 +55,8 @@ def read(source: Any, options: ReadOptions, remembered: Reading | None = None) -
 
 def _again(data: Data, options: ReadOptions, remembered: Reading | None) -> Data:
     """What was read already, read once more only if these options would parse it otherwise."""
-    typed = options.model_dump(include=set(ReadOptions.model_fields), exclude_defaults=True)
-    wanted = (
-        remembered.model_dump(include=set(ReadOptions.model_fields), exclude_defaults=True) if remembered else {}
-    ) | typed
+    typed = options.reading_keywords()
+    wanted = (remembered.reading_keywords() if remembered else {}) | typed
     changed = {name for name, value in wanted.items() if value != getattr(data.reading, name)}
     group = columns.match(options.group or "", data.table.columns)
     regroups = group and not data.reading.series and len(data.table[group].rle()) > len(data.recordings)

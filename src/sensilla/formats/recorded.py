@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from sensilla.data import columns, tracks
-from sensilla.data.recordings import SECONDS, Floats, Sheet
+from sensilla.data.recordings import SECONDS, Floats, Sheet, gathered
 from sensilla.data.tracks import Track
 from sensilla.errors import SensillaError
 
@@ -98,5 +98,5 @@ def with_intervals(sheet: Sheet, name: str, intervals: Iterable[tuple[float, flo
         marks[low : max(high, low + 1)] = len(words)
         words.append(word)
     if words:
-        sheet.table = sheet.table.with_columns(pl.Series(name, words).gather(pl.Series(marks).replace(-1, None)))
+        sheet.table = sheet.table.with_columns(gathered(pl.DataFrame({name: words}), marks))
     return sheet
