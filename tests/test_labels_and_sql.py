@@ -98,7 +98,7 @@ def test_bad_conditions(where, message):
 def test_define_comes_before_where_and_a_removed_stretch_is_a_break():
     data = sensilla.read(write("mon.csv", SIX), define="middle = row in (3, 4)", where="not middle")
     assert data.table["row"].to_list() == [1, 2, 5, 6]
-    assert data.stretch_starts.tolist() == [True, False, True, False]
+    assert data.starts.tolist() == [0, 2]
 
 
 def test_whole_seconds_are_not_silently_taken_for_rows():

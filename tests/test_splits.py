@@ -22,7 +22,10 @@ def prepared(frame, cross_fit=True, **options):
 def sides(result):
     """The samples under the windows of the test side and of each fold."""
     fold = result.training.facts["fold"].to_numpy()
-    return [result.test.windows.covered(), *(result.training.windows[fold == own].covered() for own in np.unique(fold))]
+    return [
+        result.test.windows.covered().spread(),
+        *(result.training.windows[fold == own].covered().spread() for own in np.unique(fold)),
+    ]
 
 
 @given(

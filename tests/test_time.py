@@ -83,7 +83,7 @@ def test_disorder_is_sorted_but_two_runs_are_not_shuffled_together():
     assert sensilla.read(timed([0, 2, 1, 3, 4, 5, 6])).table["v"].to_list()[:3] == [0.5, 2.5, 1.5]
     assert sensilla.read(timed(range(99, -1, -1))).table["v"][0] == 99.5
     data = sensilla.read(timed([*range(50), *range(50)]))
-    assert data.table["v"].is_sorted() and np.flatnonzero(data.stretch_starts).tolist() == [0, 50]
+    assert data.table["v"].is_sorted() and data.starts.tolist() == [0, 50]
 
 
 def test_no_window_spans_a_hole_and_it_is_reported(model, run, folder):
@@ -150,7 +150,7 @@ def test_a_rate_column_brings_training_recordings_to_one_rate():
 def test_loggers_ways_of_keeping_time(text, rate):
     data = sensilla.read(write("a.csv", text))
     assert data.table["v" if "v" in data.table.columns else "value"].to_list() == [n + 0.5 for n in range(99)]
-    assert data.recordings[0].rate == pytest.approx(rate) and data.stretch_starts.sum() == 1
+    assert data.recordings[0].rate == pytest.approx(rate) and len(data.starts) == 1
 
 
 def test_a_reading_of_bad_quality_is_missing():

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,11 @@ class Model:
         """
         if isinstance(data, np.ndarray) and not options:
             return self.predictor.predict_array(data)
-        return self.predictor.predict(data, PredictOptions.of(options))
+        return pl.concat(self.predict_chunks(data, **options))
+
+    def predict_chunks(self, data: Any, **options: Any) -> Iterator[pl.DataFrame]:
+        """The rows of `predict` a few at a time, for answers that would not fit in memory."""
+        return self.predictor.predict(*self.predictor.read(data, PredictOptions.of(options)))
 
     def run(self, array: NDArray[Any]) -> Outputs:
         """The graph's outputs for an array, as arrays: `predict` without the cost of a frame."""

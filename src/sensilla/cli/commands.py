@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sys
 import time
 import tomllib
 from pathlib import Path
@@ -111,15 +112,16 @@ def predict(
     path = own["output"] and Path(own["output"])
     if path:
         writer.check_destination(path)
-    answers = sensilla.load(model).predict(own["data"], **keywords)
-    if not path:
-        print(answers.write_json() + "\n" if own["json"] else writer.for_spreadsheets(answers).write_csv(), end="")
-    elif path.exists() and any(
-        os.path.exists(name) and path.samefile(name) for name in [*own["data"], *answers["file"].unique()]
-    ):
+    predictor = sensilla.load(model).predictor
+    recordings, spec = predictor.read(own["data"], PredictOptions.of(keywords))
+    sources = [name for name in [*own["data"], *recordings.short_files] if os.path.exists(name)]
+    if path and path.exists() and any(map(path.samefile, sources)):
         raise SensillaError(f"-o {path} is one of the data files, which would be lost. Choose another name.")
-    else:
+    answers = predictor.predict(recordings, spec)
+    if path:
         writer.write(answers, path)
+    else:
+        sys.stdout.writelines(writer.as_json(answers) if own["json"] else writer.as_csv(answers))
 
 
 @app.command(sort_key=4)

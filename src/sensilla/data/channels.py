@@ -7,7 +7,7 @@ from pathlib import PurePath
 import numpy as np
 import polars as pl
 
-from sensilla.data import clock, columns, sql, units
+from sensilla.data import clock, columns, sql, store, units
 from sensilla.data.recordings import Data
 from sensilla.data.sheets import wildcard_name
 from sensilla.errors import SensillaError, listing
@@ -69,7 +69,7 @@ def require(data: Data, channels: list[str]) -> list[str]:
             raise SensillaError(f"{data.absent[name]} lacks the channel {name}.")
         column = data.table[name]
         if not (column.dtype.is_numeric() or column.dtype == pl.Boolean or column.null_count() == len(column)):
-            row = int(columns.not_numbers(column.cast(pl.String)).arg_max() or 0) if column.dtype == pl.String else 0
+            row = int(store.column(columns.not_numbers, column).arg_max() or 0) if column.dtype == pl.String else 0
             raise SensillaError(
                 f"{data.table['file'][row]}: the channel {name} holds {column[row]!r} in row {data.table['row'][row]}, "
                 f"which is not a number. Mend it, give --missing {str(column[row])!r}, or --ignore the column."
@@ -128,24 +128,37 @@ def _why_not(data: Data, name: str, target: str | None) -> str | None:
         return "an identifier"
     if column.dtype == pl.String:
         # A few stray words in a column of numbers are for `require` to point out.
-        sample = column.drop_nulls().head(1000)
+        sample = column[column.is_not_null().arg_max() :][:100_000].drop_nulls().head(1000)
         return None if sample.cast(pl.Float64, strict=False).null_count() < len(sample) / 2 else "text"
     if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
         return "time" if column.dtype.is_temporal() else "not numbers"
     if clock.is_time(column):
         return "time"
-    values = column.cast(pl.Float64).to_numpy()
-    steps = np.diff(values)
-    if data.layout != "table":
-        steps = steps[~data.stretch_starts[1:]]
-    steps = steps[~np.isnan(steps)]
-    if _counts(steps):
+    if _counts(_steps(data, column, next(store.ranges(len(column))))):
         return "a counter"
-    if data.layout != "table" and len(steps) and not steps.any() and column.n_unique() > 1:
+    if data.layout != "table" and len(data.starts) < len(column) and _rests(data, column):
         return "constant within each recording"
     if target and _follows(column, data.table[target]):
         return "the target in other words"
     return None
+
+
+def _steps(data: Data, column: pl.Series, part: slice) -> np.ndarray:
+    """From each of these rows to the next, within stretches."""
+    steps = np.diff(column[part.start : part.stop + 1].cast(pl.Float64).to_numpy())
+    if data.layout != "table":
+        steps[data.starts[(part.start < data.starts) & (data.starts <= part.stop)] - part.start - 1] = np.nan
+    return steps[~np.isnan(steps)]
+
+
+def _rests(data: Data, column: pl.Series) -> bool:
+    """Whether it changes, but only from one stretch to another."""
+    compared = 0
+    for part in store.ranges(len(column)):
+        if (steps := _steps(data, column, part)).any():
+            return False
+        compared += len(steps)
+    return bool(compared) and len(store.distinct(column, 1)) > 1
 
 
 def _counts(steps: np.ndarray) -> bool:
@@ -160,5 +173,9 @@ def _follows(column: pl.Series, target: pl.Series) -> bool:
     """Whether the target alone fixes its value, as it does a class number or a one-hot column."""
     if column.head(2000).n_unique() > 200:
         return False
-    pairs = pl.DataFrame({"value": column, "target": target}).drop_nulls().unique()
-    return pairs["value"].n_unique() > 1 and pairs["target"].is_unique().all() and 2 * pairs.height <= len(column)
+    both = pl.DataFrame({"value": column, "target": target})
+    pairs = both.clear()
+    for block in store.blocks(both):
+        if not (pairs := pl.concat([pairs, block.drop_nulls()]).unique())["target"].is_unique().all():
+            return False
+    return pairs["value"].n_unique() > 1 and 2 * pairs.height <= len(column)

@@ -1,12 +1,13 @@
 """The time axis: which column it is, and what its values mean."""
 
+import math
 import re
 from datetime import datetime, timedelta
 
 import numpy as np
 import polars as pl
 
-from sensilla.data import columns, dates, units
+from sensilla.data import columns, dates, store, units
 from sensilla.data.recordings import SECONDS, Reading, Sheet
 from sensilla.data.timing import usual_step
 from sensilla.errors import count
@@ -36,30 +37,39 @@ def attach(sheet: Sheet, reading: Reading) -> None:
     unit = unit_in_seconds(axis.name, sheet.units)
     is_elapsed = axis.dtype.is_numeric() and (sheet.time or not found or abs(axis[0] or 0) < 1e6)
     if is_elapsed and isinstance(sheet.start, datetime):
-        axis, seconds = _from_start(axis, sheet.start, unit, reading)
+        instants = store.table(_from_start(own, sheet.start, unit, reading) for own in store.blocks(axis))
     else:
-        axis = _as_time(axis, reading, sheet) if found else axis + sheet.start
-        seconds = axis.cast(pl.Float64) * unit if axis.dtype.is_numeric() else axis.dt.epoch("us") / 1e6
-    sheet.table = sheet.table.drop(found[:-1]).with_columns(axis, seconds.fill_nan(None).alias(SECONDS))
+        axis = _as_time(axis, reading, sheet) if found else store.column(lambda own: own + sheet.start, axis)
+        instants = pl.DataFrame([axis, store.column(lambda own: seconds(own, sheet.units), axis)])
+    sheet.table = sheet.table.drop(found[:-1]).with_columns(instants)
     sheet.time, sheet.rate = axis.name, None if found else sheet.rate
     if lost := sheet.table[SECONDS].null_count():
-        sheet.table = sheet.table.drop_nulls(SECONDS)
+        sheet.table = store.filtered(sheet.table, sheet.table[SECONDS].is_not_null())
         sheet.notes.append(f"Left out {count(lost, 'row')} with no time.")
+
+
+def seconds(axis: pl.Series, known_units: dict[str, str]) -> pl.Series:
+    if axis.dtype.is_numeric():
+        return (axis.cast(pl.Float64) * unit_in_seconds(axis.name, known_units)).fill_nan(None).alias(SECONDS)
+    if axis.has_nulls():
+        return (axis.to_physical() / 1e6).alias(SECONDS)
+    return pl.Series(SECONDS, axis.to_physical().to_numpy() / 1e6)
 
 
 def _axis(sheet: Sheet, found: list[str]) -> pl.Series | None:
     if len(found) > 1:
         day = pl.col(found[0]).cast(pl.String).str.replace(MIDNIGHT, "")
-        return sheet.table.select(pl.concat_str(day, *found[1:], separator=" ").alias(found[-1])).to_series()
+        stamp = pl.concat_str(day, *found[1:], separator=" ").alias(found[-1])
+        return store.column(lambda block: block.select(stamp).to_series(), sheet.table)
     if found:
         return sheet.table[found[0]]
     if sheet.rate and sheet.start is not None:
         name = columns.distinct([*sheet.table.columns, "time"])[-1]
-        return pl.Series(name, np.arange(sheet.table.height) / sheet.rate)
+        return store.column(lambda rows: rows / sheet.rate, pl.Series(name, store.counted(sheet.table.height)))
     return None
 
 
-def _from_start(elapsed: pl.Series, start: datetime, unit: float, reading: Reading) -> tuple[pl.Series, pl.Series]:
+def _from_start(elapsed: pl.Series, start: datetime, unit: float, reading: Reading) -> pl.DataFrame:
     """Stamps, and seconds that keep the steps below a microsecond which stamps lose."""
     origin = pl.Series([start.replace(tzinfo=None) - (start.utcoffset() or timedelta())])
     if start.tzinfo:
@@ -67,7 +77,7 @@ def _from_start(elapsed: pl.Series, start: datetime, unit: float, reading: Readi
     origin = dates.localised(origin, reading.timezone) if reading.timezone else origin
     seconds, first = elapsed.cast(pl.Float64) * unit, origin.dt.epoch("us")[0]
     stamps = ((seconds * 1e6).round().cast(pl.Int64, strict=False) + first).cast(origin.dtype)
-    return stamps, seconds + first / 1e6
+    return pl.DataFrame([stamps, (seconds + first / 1e6).fill_nan(None).alias(SECONDS)])
 
 
 def like(axis: pl.Series, seconds: pl.Series, known_units: dict[str, str]) -> pl.Series:
@@ -105,7 +115,7 @@ def _time_columns(table: pl.DataFrame, reading: Reading) -> list[str]:
     taken = {name.casefold() for name in [*names(reading.channels), reading.target or "", reading.group or ""]}
     free = [column for column in table if column.name.casefold() not in taken and column.null_count() < len(column)]
     stamped = [column for column in free if column.dtype.is_temporal() or _holds_stamps(column)]
-    varying = [column for column in stamped if column.head(100_000).n_unique() > 1]
+    varying = [column for column in stamped if (column.head(100_000) != column.first(ignore_nulls=True)).any()]
     clocks = [column.name for column in varying if _is_time_of_day(column)]
     days = [column.name for column in stamped if _is_day(column)]
     if clocks and days:
@@ -116,7 +126,7 @@ def _time_columns(table: pl.DataFrame, reading: Reading) -> list[str]:
 
 
 def _first(column: pl.Series) -> str:
-    return str(column.drop_nulls()[0])
+    return str(column.first(ignore_nulls=True)).strip()
 
 
 def _holds_stamps(column: pl.Series) -> bool:
@@ -135,7 +145,7 @@ def _counts_up(column: pl.Series) -> bool:
     """Tells time from a temperature that is also called `t`."""
     if not column.dtype.is_numeric() or len(column) < 2:
         return False
-    steps = np.sign(np.diff(column.drop_nulls().cast(pl.Float64).to_numpy()))
+    steps = np.sign(np.diff(column.head(store.BLOCK_VALUES).drop_nulls().cast(pl.Float64).to_numpy()))
     forward, backward = (steps > 0).sum(), (steps < 0).sum()
     if len(column.name) == 1:
         return bool(forward > 0.8 * len(steps))
@@ -153,24 +163,37 @@ def _as_time(axis: pl.Series, reading: Reading, sheet: Sheet) -> pl.Series:
         text, zone = axis.cast(pl.String), ZONE_IN_NAME.search(axis.name)
         axis = dates.parse(text, reading.date_order or sheet.date_order)
         if zone and not axis.dtype.time_zone:  # type: ignore[attr-defined]
-            axis = dates.parse((axis.dt.strftime("%F %T%.f") + zone[1]).alias(axis.name), None)
+            written = store.column(lambda own: own.dt.strftime("%F %T%.6f") + zone[1], axis)
+            axis = dates.parse(written.alias(axis.name), None)
     return dates.localised(axis, reading.timezone) if reading.timezone and axis.dtype == pl.Datetime else axis
 
 
 def from_number(axis: pl.Series, unit: float | None = None) -> pl.Series:
     """Epoch numbers, digits such as 20240131093000 and spreadsheet days as stamps. Other numbers are elapsed time."""
-    values = axis.cast(pl.Float64).fill_nan(None)
-    low, high = np.nanmin(values.to_numpy(), initial=np.inf), np.nanmax(values.to_numpy(), initial=-np.inf)
+    low, high = (math.nan if end is None else float(end) for end in (axis.min(), axis.max()))  # type: ignore[arg-type]
     if 19_700_000_000_000 < low <= high < 21_000_000_000_000 and columns.is_whole(axis):
-        stamps = values.cast(pl.Int64).cast(pl.String).str.to_datetime("%Y%m%d%H%M%S", time_unit="us", strict=False)
-        if stamps.null_count() == values.null_count():
+        stamps = store.column(_from_digits, axis)
+        if stamps.null_count() == axis.null_count():
             return stamps
     # A stated unit settles it: 25 minutes of microseconds since boot look like epoch seconds.
     for per_second in [1 / unit] if unit else [1, 1e3, 1e6, 1e9]:
         if 6e8 < low / per_second <= high / per_second < 4.2e9:  # 1989 to 2103
-            return (values * (1e6 / per_second)).round().cast(pl.Int64).cast(pl.Datetime("us", "UTC"))
-    step = usual_step(np.abs(np.diff(values.head(10_000).to_numpy())))
+            return _rounded(axis, 0, 1e6 / per_second, 1).cast(pl.Datetime("us", "UTC"))
+    step = usual_step(np.abs(np.diff(axis.head(10_000).cast(pl.Float64).to_numpy())))
     is_date = "date" in axis.name.lower() or (0 < step < 1e-4 and not units.in_name(axis.name))
     if is_date and SPREADSHEET_DAYS[0] < low <= high < SPREADSHEET_DAYS[1]:
-        return (((values - SPREADSHEET_DAYS[0]) * 86_400e3).round() * 1e3).cast(pl.Int64).cast(pl.Datetime("us"))
+        return _rounded(axis, SPREADSHEET_DAYS[0], 86_400e3, 1000).cast(pl.Datetime("us"))
     return axis
+
+
+def _from_digits(axis: pl.Series) -> pl.Series:
+    return (
+        axis.cast(pl.Int64, strict=False).cast(pl.String).str.to_datetime("%Y%m%d%H%M%S", time_unit="us", strict=False)
+    )
+
+
+def _rounded(axis: pl.Series, origin: float, factor: float, step: int) -> pl.Series:
+    """Microseconds, as a whole number of steps."""
+    return store.column(
+        lambda own: ((own.cast(pl.Float64) - origin) * factor).round().cast(pl.Int64, strict=False) * step, axis
+    )

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
+from sensilla.data import dates, store
 from sensilla.data.recordings import Reading
 from sensilla.errors import SensillaError, unknown
 from sensilla.options import names
@@ -84,22 +85,23 @@ def for_nameless(width: int, reading: Reading) -> list[str]:
 def is_whole(column: pl.Series) -> bool:
     if not column.dtype.is_float():
         return column.dtype.is_integer()
-    values = column.drop_nulls().drop_nans()
-    return bool(((values == values.floor()) & (values.abs() < 2**53)).all())
+    blocks = (column[part].drop_nulls().drop_nans() for part in store.ranges(len(column)))
+    return all(((values == values.floor()) & (values.abs() < 2**53)).all() for values in blocks)
 
 
 def as_names(column: pl.Series) -> pl.Series:
     """A column of classes or keys in one spelling: 3.0 is 3, and NaN is no value."""
-    if column.dtype.is_float():
-        column = column.fill_nan(None)
-    if is_whole(column):
-        return column.cast(pl.Int64, strict=False)
-    return column if column.dtype.is_float() or column.dtype == pl.Boolean else column.cast(pl.String)
+    if column.dtype in (pl.Int64, pl.String, pl.Boolean):
+        return column
+    kind = pl.Int64 if is_whole(column) else column.dtype if column.dtype.is_float() else pl.String
+    return store.column(
+        lambda own: (own.fill_nan(None) if own.dtype.is_float() else own).cast(kind, strict=False), column
+    )
 
 
 def names_things(column: pl.Series, kind: re.Pattern[str]) -> bool:
     """Whether a column is named like a group or a series, and holds names, not measurements."""
-    return bool(kind.fullmatch(column.name)) and not as_names(column).dtype.is_float()
+    return bool(kind.fullmatch(column.name)) and (not column.dtype.is_float() or is_whole(column))
 
 
 def not_numbers(text: pl.Series) -> pl.Series:
@@ -109,17 +111,20 @@ def not_numbers(text: pl.Series) -> pl.Series:
 
 def typed(column: pl.Series) -> pl.Series:
     """Text as numbers where every cell allows it. Words such as 'none' stay in a column of words."""
-    if column.dtype != pl.String:
-        return column
-    text = column.str.strip_chars().replace("", None)
-    if not_numbers(text.head(64)).any() or not_numbers(text).any():
-        if not_numbers(_respelt(text.head(64))).any() or not_numbers(respelt := _respelt(text)).any():
-            return text
-        text = respelt
-    numbers = text.cast(pl.Float64, strict=False)
-    if numbers.null_count() == len(numbers):
-        return text
-    whole = text.cast(pl.Int64, strict=False)
+    if column.dtype != pl.String or (len(column) > 1000 and dates.is_stamp(column[0])):
+        return column  # stamps are many and long, and are tidied as they are parsed
+    if any((block.str.strip_chars() != block).any() or (block == "").any() for block in store.blocks(column)):
+        column = store.column(lambda text: text.str.strip_chars().replace("", None), column)
+    for spelt in (lambda text: text, _respelt):
+        if not any(not_numbers(spelt(text)).any() for text in itertools.chain([column[:64]], store.blocks(column))):
+            numbers = store.table(as_numbers(spelt(text)).to_frame() for text in store.blocks(column)).to_series()
+            return column if numbers.null_count() == len(numbers) else numbers
+    return column
+
+
+def as_numbers(text: pl.Series) -> pl.Series:
+    """Whole numbers stay whole, since a float would round a long identifier."""
+    numbers, whole = text.cast(pl.Float64, strict=False), text.cast(pl.Int64, strict=False)
     return whole if whole.null_count() == numbers.null_count() else numbers
 
 

@@ -2,17 +2,21 @@
 
 import re
 import zoneinfo
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
+import numpy as np
 import polars as pl
 
+from sensilla.data import store
+from sensilla.data.runs import Ints, Runs
 from sensilla.errors import SensillaError, first_line
 
 _DATE = r"(?P<first>\d{1,4})(?P<mark>[-/. ])(?P<month>\d{1,2}|[A-Za-z]{3,9})(?P=mark)(?P<last>\d{1,4})"
 _SPOKEN = r"(?P<spoken>[A-Za-z]{3,9}) \d{1,2}(?P<comma>,?) \d{4}"
 _CLOCK = r"\d{1,2}:\d\d(?P<seconds>:\d\d([.,]\d+)?)?(?P<half> ?[AaPp][Mm])?(?P<zone> ?(Z|UTC|[-+]\d\d(:?\d\d)?))?"
 STAMP = re.compile(rf"(?:{_DATE}|{_SPOKEN})?(?P<clock>(?P<join>^|T|,? +){_CLOCK})?")
+MANY = 1000
 PLAUSIBLE_MICROSECONDS = (-(10**16), 10**17)  # from 1653 to 5138
 
 
@@ -22,6 +26,54 @@ def is_stamp(text: str) -> bool:
 
 def parse(text: pl.Series, order: str | None) -> pl.Series:
     """Text as time stamps. Those with an offset keep it, and the others have no zone."""
+    shape = STAMP.fullmatch(text[0] or "") if len(text) > MANY else None
+    if not (shape and shape["seconds"]):
+        return _parsed(text, order, range(len(text)))
+    # Within a minute only the seconds change, and numbers parse ten times faster than dates.
+    ticks, rows = store.array((len(text),), np.int64), []
+    for part in store.ranges(len(text)):
+        low, ticks[part] = _by_minute(text[part], shape)
+        rows.append(part.start + low)
+    low = np.concatenate(rows)
+    stamps = _parsed(text.gather(low), order, low)
+    minutes = Runs(low, stamps.to_physical().fill_null(0).to_numpy() - ticks[low], len(text))
+    for part in store.ranges(len(text)):
+        ticks[part] += minutes.spread(part)
+    ticked = pl.Series(text.name, ticks).cast(stamps.dtype)
+    if not stamps.has_nulls():
+        return ticked
+    return pl.select(
+        pl.when(pl.Series(minutes.holding(stamps.is_not_null().to_numpy()).spread())).then(ticked)
+    ).to_series()
+
+
+def _by_minute(text: pl.Series, shape: re.Match[str]) -> tuple[Ints, Ints]:
+    """The rows that must be parsed in full, and every row's microseconds within its minute."""
+    start, end = shape.start("seconds") + 1, shape.end("seconds")
+    cell, after = pl.col(text.name).str, len(shape.string) - end
+    if len(shape["first"] or "") == 4 and not after:  # the minute has a fixed width, and the fraction may not
+        minute, seconds = cell.head(start), cell.slice(start)
+    else:
+        minute, seconds = cell.head(start - end - after), cell.slice(start - end - after, end - start)
+    steady = [minute, cell.tail(after)] if after else [minute]
+    number = seconds.str.replace(",", ".", literal=True) if "," in shape["seconds"] else seconds
+    changed, values = text.to_frame().select(
+        changed=pl.any_horizontal(own.ne_missing(own.shift()) for own in steady),
+        values=number.cast(pl.Float64, strict=False),
+    )
+    exact = values.to_numpy()
+    if not (exact.min() >= 0 and exact.max() < 60):
+        odd = ~values.is_between(0, 60, closed="left").fill_null(False)
+        changed, exact = changed | odd | odd.shift(fill_value=False), values.set(odd, 0).to_numpy()
+    low = np.union1d([0], changed.arg_true().to_numpy().astype(np.int64))
+    opening = text.gather(low[np.diff(low, append=len(text)) > 1]).to_frame()
+    if not opening.select(minute.str.contains(r"\d:\d\d:$").all()).item():
+        low = np.arange(len(text))
+    return low, (exact * 1e6 + 1e-4).astype(np.int64)
+
+
+def _parsed(text: pl.Series, order: str | None, rows: Sequence[int] | Ints) -> pl.Series:
+    text = text.str.strip_chars().replace("", None)
     first = text.drop_nulls().first()
     shape = STAMP.fullmatch(str(first))
     if not shape:
@@ -31,7 +83,9 @@ def parse(text: pl.Series, order: str | None) -> pl.Series:
     if not whole:
         closest = min(readings.values(), key=pl.Series.null_count)
         row = int((closest.is_null() & text.is_not_null()).arg_true()[0])
-        raise SensillaError(f"{text.name}, row {row + 1}: {text[row]!r} is not a valid time of the form {first!r}.")
+        raise SensillaError(
+            f"{text.name}, row {rows[row] + 1}: {text[row]!r} is not a valid time of the form {first!r}."
+        )
     stamps = _only_reading(whole, text, has_clock=bool(shape["clock"]))
     if not (shape["first"] or shape["spoken"]):  # a time of day that falls back by hours has passed midnight
         days = (stamps.forward_fill().diff() < timedelta(hours=-12)).fill_null(False).cum_sum()
@@ -126,11 +180,18 @@ def localised(stamps: pl.Series, zone: str) -> pl.Series:
     try:
         if stamps.dtype.time_zone:  # type: ignore[attr-defined]
             return stamps.dt.convert_time_zone(zone)
-        again = (stamps <= stamps.cum_max().shift()).fill_null(False)
-        which = pl.select(pl.when(again).then(pl.lit("latest")).otherwise(pl.lit("earliest"))).to_series()
-        return stamps.dt.replace_time_zone(zone, ambiguous=which)
+        return store.table(_in_zone(stamps, zone)).to_series()
     except pl.exceptions.PolarsError as error:
         raise SensillaError(f"--timezone {zone}: {first_line(error)}") from error
+
+
+def _in_zone(stamps: pl.Series, zone: str) -> Iterator[pl.DataFrame]:
+    latest = stamps.clear()
+    for block in store.blocks(stamps):
+        reached = pl.concat([latest, block]).cum_max().forward_fill()
+        again, latest = (block <= reached.shift().tail(len(block))).fill_null(False), reached.tail(1)
+        which = pl.select(pl.when(again).then(pl.lit("latest")).otherwise(pl.lit("earliest"))).to_series()
+        yield block.dt.replace_time_zone(zone, ambiguous=which).to_frame()
 
 
 def in_zone_of(axis: pl.Series, stamps: pl.Series, order: str | None) -> pl.Series:

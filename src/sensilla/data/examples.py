@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from sensilla.data.recordings import Data, Ints, Mask
+from sensilla.data.recordings import Data
+from sensilla.data.runs import Ints, Mask
 from sensilla.data.signals import Signals
 from sensilla.data.windows import Windows
 

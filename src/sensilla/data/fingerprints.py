@@ -9,51 +9,62 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from sensilla.data.recordings import Floats, Ints, Mask, changes, spans
-from sensilla.data.windows import Windows, count_between, covered
+from sensilla.data import store
+from sensilla.data.runs import Floats, Ints, Mask, Runs, in_step
+from sensilla.data.windows import Windows
 
 Hashes = NDArray[np.uint64]
 SHORTEST_BLOCK = 16
+MOST_BLOCKS = 2**20
+SIEVE = np.uint64(2**24 - 1)
 
 
 def take(windows: Windows, whole: bool) -> str:
     """Fingerprints of the samples that these windows cover."""
     if whole:
         return _encoded(_block_sums(_running_sums(windows.values), windows.low, windows.high))
-    block = _block_length(windows)
-    used = windows.covered()
-    pieces = changes(used)
-    pieces[windows.low] = True
-    low, high = (bound[used[pieces]] for bound in spans(pieces))
-    starts = [
-        np.append(np.arange(a, b - block, block), b - block) for a, b in zip(low, high, strict=True) if b - a >= block
-    ]
+    block, stretches = _block_length(windows), Runs.numbered(np.union1d([0], windows.low), len(windows.values))
+    used = in_step([windows.covered(), stretches])[0]
+    pieces = zip(used.low[used.values], used.high[used.values], strict=True)
+    starts = [np.append(np.arange(a, b - block, block), b - block) for a, b in pieces if b - a >= block]
     start = np.concatenate(starts) if starts else np.zeros(0, np.int64)
-    # A flat block is the same in every idle machine.
-    moves = np.append((windows.values[1:] != windows.values[:-1]).any(axis=1), False)
-    start = start[count_between(moves, start, start + block - 1) >= block // 4]
-    return _encoded(_block_sums(_running_sums(windows.values), start, start + block))
+    start = start[:: 1 + len(start) // MOST_BLOCKS]
+    found = [np.zeros(0, np.uint64)]
+    for part in store.ranges(len(windows.values), 4):
+        if len(own := start[np.searchsorted(start, part.start) : np.searchsorted(start, part.stop)] - part.start):
+            hashes, _ = sums = _running_sums(windows.values[part.start : part.stop + block])
+            # A flat block is the same in every idle machine.
+            moves = np.flatnonzero(hashes[1:] != hashes[:-1])
+            own = own[np.searchsorted(moves, own + block - 1) - np.searchsorted(moves, own) >= block // 4]
+            found.append(_block_sums(sums, own, own + block))
+    return _encoded(np.concatenate(found))
 
 
 def seen(fingerprints: str, windows: Windows, whole: bool) -> Mask:
     """Which windows hold a sample that was trained on."""
     known = np.frombuffer(base64.b64decode(fingerprints), "<u8")
-    sums = _running_sums(windows.values)
     if whole:
-        return np.isin(_block_sums(sums, windows.low, windows.high), known)
-    block = _block_length(windows)
-    start = np.arange(max(0, len(windows.values) - block + 1))
-    start = start[np.isin(_block_sums(sums, start, start + block), known)]
-    return count_between(covered(len(windows.values), start, start + block), windows.start, windows.end) > 0
+        return np.isin(_block_sums(_running_sums(windows.values), windows.low, windows.high), known)
+    block, covered, found = _block_length(windows), windows.covered(), [np.zeros(0, np.int64)]
+    sieve = np.zeros(SIEVE + 1, bool)  # a look-up in a table is far quicker than a search
+    sieve[known & SIEVE] = True
+    for part in store.ranges(len(windows.values), 4):
+        values = windows.values[part.start : part.stop + block - 1]
+        if len(values) >= block and covered.total(part.start, part.start + len(values)):
+            start = np.arange(len(values) - block + 1)
+            sums = _block_sums(_running_sums(values), start, start + block)
+            start = start[sieve[sums & SIEVE]]
+            found.append(part.start + start[known[np.searchsorted(known[:-1], sums[start])] == sums[start]])
+    start = np.concatenate(found)
+    return Runs.covering(start, start + block, len(windows.values)).total(windows.start, windows.end) > 0
 
 
-def overlaps(values: Floats, case_starts: Mask) -> Ints:
+def overlaps(values: Floats, cases: Runs) -> Ints:
     """[2, pair]: cases that were cut with overlap from one recording, so that one opens inside the other."""
-    low, high = spans(case_starts)
-    block = SHORTEST_BLOCK
-    if (high - low).min() <= block:
+    low, block = cases.low, SHORTEST_BLOCK
+    if cases.lengths.min() <= block:
         return np.zeros((2, 0), int)
-    case = case_starts.cumsum() - 1
+    case = cases.spread()
     start = np.flatnonzero(case[block - 1 :] == case[: 1 - block])
     sums = _running_sums(values)
     hashes = _block_sums(sums, start, start + block)

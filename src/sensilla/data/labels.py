@@ -1,81 +1,104 @@
 """Joining a labels table onto the data: by shared columns, by intervals, or row for row."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import PurePath
 
 import numpy as np
 import polars as pl
 
-from sensilla.data import clock, columns, dates
-from sensilla.data.recordings import Floats, Ints, Reading, codes, gathered
+from sensilla.data import columns, dates, intervals, store
+from sensilla.data.intervals import Intervals
+from sensilla.data.recordings import Data, gathered
+from sensilla.data.runs import Ints, Runs, codes
 from sensilla.errors import SensillaError, count, listing
 
+Lines = Callable[[slice], Ints]  # for a block of rows, the line of the labels that each takes, or -1
 
-def join(
-    table: pl.DataFrame, labels: pl.DataFrame, time: str | None, rate: float | None, reading: Reading
-) -> tuple[pl.DataFrame, list[str]]:
+
+def join(data: Data, labels: pl.DataFrame, rate: float | None) -> tuple[pl.DataFrame, list[str]]:
     """The label columns, a row for each row of the table, and notes on what matched nothing."""
-    spelling = {name: columns.match(name, ["start", "end", *table.columns]) or name for name in labels.columns}
-    labels = labels.rename(spelling)
-    bounds = ["start", "end"] if {"start", "end"} <= set(labels.columns) else []
-    keys = [name for name in labels.columns if name in table.columns and name not in bounds]
-    added = labels.drop(*keys, *bounds)
+    table, notes = data.table, list[str]()
+    labels = labels.rename({name: columns.match(name, table.columns) or name for name in labels.columns})
+    bounds = intervals.bound_columns(labels, data)
+    keys = [name for name in labels.columns if name in table.columns and name not in bounds.values()]
+    added = labels.drop(*keys, *bounds.values())
     if not added.width:
-        if not bounds:
-            raise SensillaError(f"every column ({listing(keys)}) is in the data already, so there is no label to add.")
+        if len(bounds) < 2:
+            raise SensillaError(f"it has only {listing(labels.columns)}, so there is no label to add.")
         added = pl.DataFrame({"label": np.ones(labels.height, np.int64)})
-    notes: list[str] = []
+    overlapping: set[int] = set()
     if not keys and not bounds:
-        chosen = _row_for_row(table, labels)
+        lines = _row_for_row(data, labels)
     else:
-        row_keys, label_keys = _shared_keys(table, labels, keys, reading.date_order)
+        row_keys, label_keys = _shared_keys(data, labels.select(keys), labels.height)
         if bounds:
-            position, start, end = _positions(table, labels, time, rate, reading, notes)
-            chosen = _paint(row_keys, position, label_keys, start, end, codes(added.hash_rows()), notes)
+            spans, content = intervals.read(data, labels, bounds, rate, notes), codes(added.hash_rows())
+            spans = spans if len(bounds) > 1 else _until_the_next(spans, label_keys)
+            lines = partial(_painted, row_keys, label_keys, spans, content, overlapping)
         else:
-            chosen = _look_up(row_keys, label_keys, labels.select(keys), added)
-    notes += _unmatched(table, labels, chosen, keys + bounds)
-    return gathered(added, chosen), notes
+            lines = _looked_up(row_keys, label_keys, labels.select(keys), added)
+    chosen = store.array((table.height,), np.int32)
+    for part in store.ranges(table.height):
+        chosen[part] = lines(part)
+    if overlapping:
+        notes.append(f"Overlap in {count(len(overlapping), 'labelled interval')}: the one that starts later holds.")
+    notes += _unmatched(data, labels.select(*keys, *bounds.values()), chosen, labels.height)
+    return store.table(gathered(added, block.to_numpy()) for block in store.blocks(pl.Series(chosen))), notes
 
 
-def _row_for_row(table: pl.DataFrame, labels: pl.DataFrame) -> Ints:
-    rows = table.select(pl.struct("file", "row").rle_id()).to_series().to_numpy().astype(np.int64)
-    if rows[-1] + 1 != labels.height:
+def _row_for_row(data: Data, labels: pl.DataFrame) -> Lines:
+    are_rows = data.layout == "series"
+    if labels.height != (data.table.height if are_rows else len(data.recordings)):
         raise SensillaError(
             f"its columns ({listing(labels.columns)}) share none with the data, and it has no start and end. "
             "Name them with --label-columns."
         )
-    return rows
+    return (lambda part: np.arange(part.start, part.stop)) if are_rows else data.recording.spread
 
 
-def _shared_keys(table: pl.DataFrame, labels: pl.DataFrame, keys: list[str], order: str | None) -> tuple[Ints, Ints]:
-    """One number for each combination of the shared columns, for rows and for labels."""
-    combined = np.zeros(table.height + labels.height, np.int64)
-    for key in keys:
-        ours, theirs = table[key], labels[key]
-        if key == "file":
-            ours, theirs = _by_ending(ours, theirs.cast(pl.String))
-        elif ours.dtype == pl.Datetime:
-            theirs = dates.in_zone_of(ours, theirs, order)
-        elif (ours := columns.as_names(ours)).dtype != (theirs := columns.as_names(theirs)).dtype:
-            common = pl.Float64 if ours.dtype.is_numeric() and theirs.dtype.is_numeric() else pl.String
-            ours, theirs = ours.cast(common), theirs.cast(common)
-        numbers = codes(pl.concat([ours, theirs])) + 1
-        combined = codes(pl.Series(combined * (int(numbers.max()) + 1) + numbers)).astype(np.int64)
-    return combined[: table.height], combined[table.height :]
+def _shared_keys(data: Data, theirs: pl.DataFrame, lines: int) -> tuple[Lines, Ints]:
+    """A number for each combination of the shared columns: for blocks of rows (-1 with no label), and for labels."""
+    if not theirs.width:
+        return lambda part: np.zeros(part.stop - part.start, int), np.zeros(lines, int)
+    ours = []
+    for name in theirs.columns:
+        own, other = pl.col(name), theirs[name]
+        if name == "file":
+            endings, other = _by_ending(list(data.short_files), other.cast(pl.String))
+            own = own.replace(endings)
+        elif data.table.schema[name] == pl.Datetime:
+            other = dates.in_zone_of(data.table[name], other, data.reading.date_order)
+        elif data.table.schema[name].is_numeric() and other.dtype.is_numeric():
+            common = pl.Int64 if data.table.schema[name].is_integer() and columns.is_whole(other) else pl.Float64
+            own, other = own.cast(common), other.cast(common)
+        else:
+            own = own.cast(pl.Int64) if columns.is_whole(data.table[name]) else own
+            own, other = own.cast(pl.String), columns.as_names(other).cast(pl.String)
+        ours.append(own)
+        theirs = theirs.with_columns(other.alias(name))
+    known = theirs.unique(maintain_order=True).with_row_index("__key")
+
+    def numbers(keys: pl.DataFrame) -> Ints:
+        found = keys.join(known, on=keys.columns, how="left", nulls_equal=True, maintain_order="left")
+        return found["__key"].cast(pl.Int64).fill_null(-1).to_numpy()
+
+    return lambda part: numbers(data.table[part].select(ours)), numbers(theirs)
 
 
-def _by_ending(files: pl.Series, endings: pl.Series) -> tuple[pl.Series, pl.Series]:
+def _by_ending(files: list[str], endings: pl.Series) -> tuple[dict[str, str], pl.Series]:
     """Renames each file, and each label, to the longest ending of the path that they share."""
     known = {ending: _tails(ending) for ending in endings.drop_nulls().unique()}
     exact = {tails[0] for tails in known.values()}
     matched = {}
-    for file in files.unique():
+    for file in files:
         tails = _tails(str(PurePath(file).as_posix()))
         spellings = (tail.rsplit(".", dots)[0] for tail in tails for dots in (0, 1, 2))
         matched[file] = next((spelling for spelling in spellings if spelling in exact), tails[0])
     ours = set(matched.values())
     theirs = {ending: next((tail for tail in tails if tail in ours), tails[0]) for ending, tails in known.items()}
-    return files.replace(matched), endings.replace(theirs)
+    return matched, endings.replace(theirs)
 
 
 def _tails(path: str) -> list[str]:
@@ -83,112 +106,56 @@ def _tails(path: str) -> list[str]:
     return ["/".join(parts[index:]) for index in range(len(parts))]
 
 
-def _look_up(row_keys: Ints, label_keys: Ints, keys: pl.DataFrame, added: pl.DataFrame) -> Ints:
-    line = np.full(max(row_keys.max(), label_keys.max()) + 1, -1)
+def _looked_up(row_keys: Lines, label_keys: Ints, keys: pl.DataFrame, added: pl.DataFrame) -> Lines:
+    line = np.full(label_keys.max() + 2, -1)
     line[label_keys] = np.arange(len(label_keys))
     content = added.hash_rows().to_numpy()
     if len(clashes := np.flatnonzero(content[line[label_keys]] != content)):
         raise SensillaError(
             f"{keys.row(int(clashes[0]), named=True)} has two different labels. Give each a start and an end."
         )
-    return line[row_keys]
+    return lambda part: line[row_keys(part)]
 
 
-def _positions(
-    table: pl.DataFrame, labels: pl.DataFrame, time: str | None, rate: float | None, reading: Reading, notes: list[str]
-) -> tuple[Floats, Floats, Floats]:
-    """Rows and interval bounds on one axis."""
-    start, end, axis = labels["start"], labels["end"], table[time or "row"]
-    if start.has_nulls() or end.has_nulls():
-        raise SensillaError(f"row {(start.is_null() | end.is_null()).arg_true()[0] + 1} lacks its start or its end.")
-    bounds = pl.concat(
-        [pl.DataFrame({"start and end": own}) for own in (start, end)], how="vertical_relaxed"
-    ).to_series()
-    if not bounds.dtype.is_numeric():
-        if axis.dtype != pl.Datetime:
-            cell = bounds.filter(columns.not_numbers(bounds.cast(pl.String))).first()
-            raise SensillaError(f"start or end holds {cell!r}, but the data has no time stamps. Use row numbers.")
-        bounds = dates.in_zone_of(axis, bounds, reading.date_order)
-    elif axis.dtype == pl.Datetime and not reading.label_unit and (stamps := _as_stamps(bounds, axis)) is not None:
-        bounds = stamps
-    else:
-        own_time = axis if time and axis.dtype.is_numeric() else None
-        seconds = (table["row"] - 1) / rate if rate else None
-        if axis.dtype == pl.Datetime:
-            first = pl.when(pl.col("row") == 1).then(axis).forward_fill()
-            seconds = table.select((axis - first).dt.total_microseconds() / 1e6).to_series()
-        unit = reading.label_unit or _unit_of(bounds, table["row"], own_time, seconds)
-        if (chosen := table["row"] if unit == "rows" else seconds if own_time is None else own_time) is None:
-            raise SensillaError("start and end are not row numbers. To read them as seconds, give --rate.")
-        axis = chosen
-        if unit != "rows" or time:
-            meaning = "row numbers" if unit == "rows" else "seconds from the start" if own_time is None else time
-            notes.append(f"The labels' start and end are read as {meaning}. See --label-unit.")
-    position, limits = (values.to_physical().cast(pl.Float64).to_numpy() for values in (axis, bounds))
-    low, high = np.split(limits, 2)
-    if (low > high).any():
-        raise SensillaError(f"the interval in row {np.argmax(low > high) + 1} ends before it starts.")
-    return position, low, high
+def _until_the_next(spans: Intervals, label_keys: Ints) -> Intervals:
+    order, end = np.lexsort((spans.start, label_keys)), np.full(len(label_keys), np.inf)
+    end[order[:-1]] = np.where(np.diff(label_keys[order]) == 0, spans.start[order[1:]], np.inf)
+    return replace(spans, end=end)
 
 
-def _as_stamps(bounds: pl.Series, axis: pl.Series) -> pl.Series | None:
-    """Epoch numbers, or a spreadsheet's days, if that puts them near the data."""
-    stamps = clock.from_number(bounds.alias("date"))
-    if stamps.dtype != pl.Datetime:
-        return None
-    stamps = dates.in_zone_of(axis, stamps if axis.dtype.time_zone else stamps.dt.replace_time_zone(None), None)  # type: ignore[attr-defined]
-    return stamps if stamps.is_between(axis.min(), axis.max()).any() or (bounds > 6e8).all() else None
-
-
-def _unit_of(bounds: pl.Series, rows: pl.Series, own_time: pl.Series | None, seconds: pl.Series | None) -> str:
-    """Whole numbers are values of a numeric time column if they fit it, and otherwise row numbers."""
-    if not columns.is_whole(bounds):
-        return "time"
-    values = bounds.to_numpy()
-
-    def fits(axis: pl.Series) -> bool:
-        low, high = axis.to_numpy().min(), axis.to_numpy().max()
-        return bool(((low - 0.1 * (high - low) <= values) & (values <= high + 0.1 * (high - low))).mean() > 0.9)
-
-    if own_time is not None:
-        return "rows" if fits(rows) and not fits(own_time) else "time"
-    unlike_rows = (
-        bounds.dtype.is_float()
-        or values.min() == 0
-        or np.isin(values[: len(values) // 2], values[len(values) // 2 :]).any()
-    )
-    if unlike_rows and seconds is not None and fits(seconds) and 2 * values.max() < rows.to_numpy().max():
-        raise SensillaError("start and end may be row numbers or seconds. Give --label-unit rows or --label-unit time.")
-    return "rows"
-
-
-def _paint(
-    row_keys: Ints, position: Floats, label_keys: Ints, start: Floats, end: Floats, content: Ints, notes: list[str]
+def _painted(
+    keys_of: Lines, label_keys: Ints, spans: Intervals, content: Ints, overlapping: set[int], part: slice
 ) -> Ints:
+    row_keys, position = keys_of(part), spans.position(part)
     order = np.lexsort((position, row_keys))
     sorted_keys, sorted_position = row_keys[order], position[order]
     painted = np.full(len(order), -1)
-    overlaps = 0
-    for line in np.argsort(start, kind="stable"):
+    near = np.flatnonzero(
+        np.isin(label_keys, row_keys) & (spans.start <= position.max()) & (spans.end >= position.min())
+    )
+    for line in near[np.argsort(spans.start[near], kind="stable")]:
         low, high = np.searchsorted(sorted_keys, [label_keys[line], label_keys[line] + 1])
         inside = sorted_position[low:high]
-        rows = painted[low + np.searchsorted(inside, start[line]) : low + np.searchsorted(inside, end[line], "right")]
-        overlaps += int(np.count_nonzero(content[rows[rows >= 0]] != content[line]) > 1)
+        rows = painted[low:high][
+            np.searchsorted(inside, spans.start[line]) : np.searchsorted(inside, spans.end[line], "right")
+        ]
+        if np.count_nonzero(content[rows[rows >= 0]] != content[line]) > 1:
+            overlapping.add(line)
         rows[:] = line
-    if overlaps:
-        notes.append(f"Overlap in {count(overlaps, 'labelled interval')}: the one that starts later holds.")
     chosen = np.empty_like(painted)
     chosen[order] = painted
     return chosen
 
 
-def _unmatched(table: pl.DataFrame, labels: pl.DataFrame, chosen: Ints, keys: list[str]) -> list[str]:
-    labelled = chosen >= 0
-    if not labelled.any():
-        raise SensillaError(f"no label matches the data. The first is for {labels.select(keys).row(0, named=True)}.")
+def _unmatched(data: Data, keys: pl.DataFrame, chosen: Ints, lines: int) -> list[str]:
+    used = store.distinct(pl.Series(chosen))
+    if not (used >= 0).any():
+        raise SensillaError(f"no label matches the data. The first is for {keys.row(0, named=True)}.")
     notes = []
-    if unused := int((np.bincount(chosen[labelled], minlength=labels.height) == 0).sum()):
-        notes.append(f"{unused:,} of {labels.height:,} labels matched no data, or repeat another.")
-    if bare := set(table["file"].unique()) - set(table["file"].filter(labelled).unique()):
+    if unused := lines - int((used >= 0).sum()):
+        notes.append(f"{unused:,} of {lines:,} labels matched no data, or repeat another.")
+    labelled = Runs.where(pl.Series(chosen) >= 0).total(data.recording.low, data.recording.high) > 0
+    files = data.table["file"].gather(data.recording.low)
+    if bare := set(files.unique()) - set(files.filter(labelled).unique()):
         notes.append(f"No label matched {count(len(bare), 'file')}: {listing(sorted(PurePath(f).name for f in bare))}.")
     return notes

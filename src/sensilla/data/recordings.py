@@ -7,15 +7,12 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from sensilla.data.runs import Ints, Runs
 from sensilla.options import Layout, ReadOptions
 
-Floats = NDArray[np.floating[Any]]
-Ints = NDArray[np.integer[Any]]
-Mask = NDArray[np.bool_]
+RATE_TOLERANCE = 0.02
 
 # Working columns, dropped before users see the table.
 SECONDS, CASE, SHEET = "__seconds", "__case", "__sheet"
@@ -54,6 +51,7 @@ class Sheet:
     start: datetime | float | None = None  # what elapsed time, or the first row, counts from
     date_order: str | None = None
     stored_rows: int | None = None  # in the file, where the table has another number
+    stored_columns: int = 0
     units: dict[str, str] = field(default_factory=dict)
     constants: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -73,6 +71,7 @@ class Recording:
     rate: float | None
     gaps: tuple[Gap, ...] = ()
     stored_rows: int | None = None
+    peak_rate: float | None = None  # only where its pace varies
 
 
 @dataclass(frozen=True, repr=False)
@@ -83,8 +82,9 @@ class Data:
     """
 
     table: pl.DataFrame
-    recording: Ints  # [row] -> index into `recordings`
-    stretch_starts: Mask  # [row]
+    recording: Runs  # of indices into `recordings`
+    starts: Ints  # the first row of each stretch
+    lost: Ints  # a row for each sample that the stamps show to be missing just before it
     recordings: list[Recording]
     layout: Layout
     time: str | None
@@ -95,24 +95,18 @@ class Data:
     reading: Reading
     notes: list[str]
     source: Any = None
-    lost: Ints | None = None  # [row]: samples that its stamp shows to be missing just before it
-
-    @cached_property
-    def first_rows(self) -> Ints:
-        """Where each recording begins."""
-        return np.flatnonzero(changes(self.recording))
 
     @cached_property
     def short_files(self) -> dict[str, str]:
         """Each file's name without the folders that all share. Reports and models hold only these."""
-        files = self.table["file"].gather(self.first_rows).unique().to_list()
+        files = self.table["file"].gather(self.recording.low).unique().to_list()
         parts = [PurePath(os.path.abspath(file)).parts for file in files]
         shared = len(os.path.commonprefix([path[:-1] for path in parts]))
         return {file: "/".join(path[max(shared, 1) :]) for file, path in zip(files, parts, strict=True)}
 
     @cached_property
     def recording_names(self) -> pl.Series:
-        heads = self.table[self.first_rows]
+        heads = self.table.select("file", "row", *self.keys)[self.recording.low]
         inner = [key for key in self.keys if self.roles[key] == "series"]
         words = [pl.col("file").replace(self.short_files)] if len(self.short_files) > 1 or not inner else []
         words += [pl.concat_str(pl.lit(f"{key}="), pl.col(key).cast(pl.String).fill_null("")) for key in inner]
@@ -124,26 +118,6 @@ class Data:
         return f"<sensilla data: {len(self.recordings):,} recordings, {self.table.height:,} rows>"
 
 
-def changes(values: NDArray[Any]) -> Mask:
-    """True at the first item and wherever an item differs from the one before it."""
-    mask = np.ones(len(values), bool)
-    mask[1:] = values[1:] != values[:-1]
-    return mask
-
-
-def spans(starts: Mask) -> tuple[Ints, Ints]:
-    """The first index and the end of each run, given where runs begin."""
-    low = np.flatnonzero(starts)
-    return low, np.append(low[1:], len(starts))[: len(low)]
-
-
 def gathered(table: pl.DataFrame, rows: Ints) -> pl.DataFrame:
     """These rows of the table, with an empty row for -1."""
     return table.select(pl.all().gather(pl.Series(rows).replace(-1, None)))
-
-
-def codes(column: pl.Series) -> Ints:
-    """The values as 0, 1, 2, ... in sorted order, with -1 for none."""
-    runs = column.rle().struct.unnest()  # labels and groups come in long runs, so rank those
-    ranks = runs["value"].rank("dense").fill_null(0).to_numpy().astype(np.int32) - 1
-    return np.repeat(ranks, runs["len"].to_numpy())

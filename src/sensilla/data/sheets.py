@@ -1,13 +1,14 @@
 """From one sheet per file to one table: names, missing-value codes, sensors side by side."""
 
+import math
 import os
 from collections import Counter, defaultdict
 from pathlib import PurePath
 
 import polars as pl
 
-from sensilla.data import clock, columns, tracks, units
-from sensilla.data.recordings import CASE, SECONDS, SHEET, Reading, Sheet
+from sensilla.data import clock, columns, store, tracks, units
+from sensilla.data.recordings import CASE, SECONDS, Reading, Sheet
 from sensilla.data.tracks import Track
 from sensilla.errors import SensillaError, listing, located
 from sensilla.options import joined, names
@@ -59,24 +60,24 @@ def apply_missing(sheet: Sheet, reading: Reading) -> None:
         name, _, value = item.rpartition("=")
         if not name or columns.match(name, sheet.table.columns):
             codes[name and columns.match(name, sheet.table.columns)].append(value.strip())
-    cleaned = []
-    for column in sheet.table:
-        own = codes[""] + codes[column.name] if column.name != CASE else []
-        if column.dtype in (pl.Categorical, pl.Enum):
-            column = column.cast(pl.String)
-        elif column.dtype == pl.Decimal:
-            column = column.cast(pl.Float64)
-        if column.dtype == pl.String and own:
-            column = column.str.strip_chars().replace(own, None)
-        column = columns.typed(column)
-        numbers = pl.Series(own, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
-        if column.dtype.is_numeric() and len(numbers):
-            kind = column.dtype if column.dtype.is_float() else pl.Float64
-            column = column.set(column.cast(kind).is_in(numbers.cast(kind).to_list()).fill_null(False), None)
-        if column.dtype.is_float() and not column.is_finite().all():
-            column = column.set(~column.is_finite().fill_null(True), None)
-        cleaned.append(column)
-    sheet.table = pl.DataFrame(cleaned)
+    sheet.table = pl.DataFrame(
+        [_cleaned(own, codes[""] + codes[own.name] if own.name != CASE else []) for own in sheet.table]
+    )
+
+
+def _cleaned(column: pl.Series, codes: list[str]) -> pl.Series:
+    if column.dtype in (pl.Categorical, pl.Enum, pl.Decimal):
+        column = column.cast(pl.Float64 if column.dtype == pl.Decimal else pl.String)
+    if column.dtype == pl.String and codes:
+        column = store.column(lambda text: text.str.strip_chars().replace(codes, None), column)
+    column = columns.typed(column)
+    kind = column.dtype if column.dtype.is_float() else pl.Float64
+    numbers = pl.Series(codes, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls().cast(kind).to_list()
+    # A sum is the quickest test for NaN and infinities. Blanking cells copies none.
+    if column.dtype.is_numeric() and (numbers or not math.isfinite(column.sum())):
+        usable = store.column(lambda own: own.cast(kind).is_finite() & ~own.cast(kind).is_in(numbers), column)
+        column = pl.select(pl.when(usable).then(column)).to_series()
+    return column
 
 
 def merge_sensors(sheets: list[Sheet]) -> list[Sheet]:
@@ -186,19 +187,26 @@ def stack(sheets: list[Sheet]) -> tuple[pl.DataFrame, dict[str, str]]:
         for name, files in uses.items()
         if files < len(sheets)
     }
-    tables = []
-    for number, sheet in enumerate(sheets):
+
+    def completed(sheet: Sheet) -> pl.DataFrame:
         # A column of each file's own would fill the table with nulls.
         table = sheet.table.drop(name for name in sheet.table.columns if uses[name] * 8 < len(sheets))
-        given = {name: sheet.constants[name] for name in constants} | sheet.fields | {"file": sheet.file, SHEET: number}
-        if clash := [name for name in sheet.fields if name in table.columns and table[name].n_unique() > 1]:
+        given = {name: sheet.constants[name] for name in constants} | sheet.fields | {"file": sheet.file}
+        if clash := [
+            name for name in sheet.fields if name in table.columns and len(store.distinct(table[name], 1)) > 1
+        ]:
             raise SensillaError(f"{sheet.file} has a column {clash[0]!r}, like the pattern's field. Rename the field.")
         blank = [pl.lit(None).alias(c.name) for c in table if c.dtype == pl.String and c.null_count() == len(c)]
-        tables.append(
-            table.with_columns(blank).with_columns(pl.lit(value).alias(name) for name, value in given.items())
+        added = store.table(
+            pl.select(pl.repeat(value, block.height).alias(name) for name, value in given.items())
+            for block in store.blocks(table)
         )
+        return table.with_columns(blank).drop(given, strict=False).hstack(added)
+
+    if len(sheets) == 1:
+        return completed(sheets[0]), absent
     try:
-        return pl.concat(tables, how="diagonal_relaxed", rechunk=True), absent
+        return store.table(block for sheet in sheets for block in store.blocks(completed(sheet))), absent
     except pl.exceptions.PolarsError as error:
         raise SensillaError(f"the files' columns do not fit together: {error}") from error
 

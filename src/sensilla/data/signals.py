@@ -1,96 +1,139 @@
 """The channels as one float32 array at one rate, with missing readings held."""
 
-from dataclasses import dataclass, field
-from fractions import Fraction
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
 
+from sensilla.data import align, clock, store
 from sensilla.data import channels as inputs
-from sensilla.data.assemble import RATE_TOLERANCE
-from sensilla.data.recordings import Data, Floats, Ints, Mask, changes, spans
+from sensilla.data.recordings import RATE_TOLERANCE, Data
+from sensilla.data.runs import Floats, Ints, Runs, changes
 from sensilla.errors import SensillaError, count, listing
 
 MAX_UPSAMPLING = 16
-LARGEST_READING = 1e30
 
 
 @dataclass(frozen=True)
 class Signals:
     values: Floats  # [sample, channel]; NaN only before a channel's first reading in a stretch
-    stretch_starts: Mask  # [sample]
-    silent: Mask | None = None  # [sample]: no channel had a reading
-    source_rows: Ints | None = None  # [sample] -> row of the table, where resampling made them differ
+    starts: Ints  # the first sample of each stretch
+    silent: Runs | None = None  # where no channel had a reading
+    source_rows: Ints | None = None  # [sample] -> row of the table, where alignment made them differ
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def stretches(self) -> Runs:
+        return Runs.numbered(self.starts, len(self.values))
 
     def rows(self, samples: Ints) -> Ints:
         return samples if self.source_rows is None else self.source_rows[samples]
 
-    def per_sample(self, per_row: np.ndarray) -> np.ndarray:
-        return per_row if self.source_rows is None else per_row[self.source_rows]
+    def per_sample(self, per_row: Runs) -> Runs:
+        if self.source_rows is None:
+            return per_row
+        return Runs(np.searchsorted(self.source_rows, per_row.low), per_row.values, len(self.values)).merged()
 
 
 def usual_rate(data: Data) -> float | None:
     """The rate of the median row."""
-    rates = np.array([recording.rate or np.nan for recording in data.recordings])[data.recording[::16]]
-    known = rates[~np.isnan(rates)]
-    return float(f"{np.quantile(known, 0.5, method='lower'):.6g}") if len(known) else None
+    rates = np.array([recording.rate or np.nan for recording in data.recordings])
+    if not (known := ~np.isnan(rates)).any():
+        return None
+    median = np.quantile(rates[known], 0.5, method="inverted_cdf", weights=data.recording.lengths[known])
+    return float(f"{median:.6g}")
 
 
 def from_data(data: Data, channels: list[str], rate: float | None) -> Signals:
-    names = inputs.require(data, channels)
-    values = np.empty((data.table.height, len(names)), np.float32)
-    for place, name in enumerate(names):
-        values[:, place] = data.table[name].cast(pl.Float32).to_numpy()
-    signals = held(values, data.stretch_starts, channels)
-    if data.lost is not None:
-        rows = np.repeat(np.arange(len(values)), 1 + np.append(data.lost[1:], 0))
-        silent = None if signals.silent is None else signals.silent[rows]
-        signals = Signals(values[rows], data.stretch_starts[rows] & changes(rows), silent, rows, signals.notes)
+    found = [data.table[name] for name in inputs.require(data, channels)]
+    values = store.array((data.table.height, len(found)), np.float32)
+    for part in store.ranges(len(values), 1 + len(found) // 4):
+        for place, column in enumerate(found):
+            values[part, place] = column[part].cast(pl.Float32).to_numpy()
+    signals = held(values, data.starts, channels)
     rates = np.array([recording.rate or rate or 1 for recording in data.recordings])
     ratios = (rate or rates) / rates
     ratios[np.abs(ratios - 1) <= RATE_TOLERANCE] = 1
-    if (ratios == 1).all():
-        return signals
     if ratios.max() > MAX_UPSAMPLING:
         raise SensillaError(
             f"{data.recording_names[int(ratios.argmax())]} has {rates.min():.6g} samples a second, far too few for "
             f"a model at {rate:g} Hz. If its time column is not in seconds, give --rate."
         )
-    other = sorted({f"{own:.4g}" for own in rates[ratios != 1]})
-    note = f"Resampled {count(int((ratios != 1).sum()), 'recording')} from {listing(other, 3)} Hz to {rate:g} Hz."
-    return _resampled(signals, signals.per_sample(ratios[data.recording]), note)
+    if other := sorted({f"{own:.4g}" for own in rates[ratios != 1]}):
+        resampled = count(int((ratios != 1).sum()), "recording")
+        signals.notes.append(f"Resampled {resampled} from {listing(other, 3)} Hz to {rate:g} Hz.")
+    elif not len(data.lost) and not any(recording.peak_rate for recording in data.recordings):
+        return signals
+    return _aligned(data, signals, rates, ratios)
 
 
-def held(values: Floats, stretch_starts: Mask, channels: list[str]) -> Signals:
+def held(values: Floats, starts: Ints, channels: list[str]) -> Signals:
     """Carries each channel's last reading forward, as a live stream must. Changes `values` in place."""
-    missing = ~(np.abs(values) < LARGEST_READING)
-    if not missing.any():
-        return Signals(values, stretch_starts)
-    values[missing] = np.nan
-    sample = np.arange(len(values))
-    shares = missing.mean(axis=0)
-    for place in np.flatnonzero(shares):
-        values[:, place] = values[np.maximum.accumulate(sample * (~missing[:, place] | stretch_starts)), place]
-    affected = listing(f"{name} ({share:.2%})" for name, share in zip(channels, shares, strict=True) if share)
+    lacking, silent = np.zeros(len(channels)), []
+    for part in store.ranges(len(values), len(channels)):
+        low = max(0, part.start - 1)
+        inside = starts[np.searchsorted(starts, low) : np.searchsorted(starts, part.stop)]
+        if (missing := align.hold(values[low : part.stop], inside - low)) is not None:
+            missing = missing[part.start - low :]
+            lacking += missing.sum(axis=0)
+            silent.append(part.start + np.flatnonzero(np.diff(missing.all(axis=1), prepend=False, append=False)))
+    if not lacking.any():
+        return Signals(values, starts)
+    shares = zip(channels, lacking / len(values), strict=True)
+    affected = listing(f"{name} ({share:.2%})" for name, share in shares if share)
     note = f"Missing readings in {affected}. The last reading is held; with none, the training mean stands in."
-    return Signals(values, stretch_starts, np.asarray(missing.all(axis=1)), notes=[note])
+    edges = np.concatenate(silent)
+    return Signals(values, starts, Runs.covering(edges[::2], edges[1::2], len(values)), notes=[note])
 
 
-def _resampled(signals: Signals, ratios: Floats, note: str) -> Signals:
-    from scipy.signal import resample_poly
+def moments(blocks: Iterable[Floats]) -> tuple[Floats, Floats]:
+    """Each channel's mean and standard deviation over blocks [sample, channel], leaving out NaN."""
+    parts = []
+    for block in blocks:
+        readings = np.ascontiguousarray(block.T, np.float64)
+        known = ~np.isnan(readings)
+        mean = readings.sum(axis=1, where=known) / known.sum(axis=1).clip(1)
+        parts.append((known.sum(axis=1), mean, np.square(readings - mean[:, None]).sum(axis=1, where=known)))
+    counts, means, squares = map(np.array, zip(*parts, strict=True))
+    total = counts.sum(axis=0).clip(1)
+    mean = (counts * means).sum(axis=0) / total
+    return mean, np.sqrt((squares + counts * (means - mean) ** 2).sum(axis=0) / total)
 
-    pieces, rows = [], []
-    for low, high in zip(*spans(signals.stretch_starts), strict=True):
-        piece, ratio = signals.values[low:high], float(ratios[low])
-        if ratio != 1 and len(piece) > 1:
-            fraction = Fraction(ratio).limit_denominator(max(200, round(2 / ratio)))
-            # The filter's ripple would turn a large offset into a tone, so the level bypasses it.
-            level = piece[-1]
-            piece = resample_poly(piece - level, fraction.numerator, fraction.denominator, padtype="edge") + level
-        pieces.append(piece.astype(np.float32))
-        rows.append(np.linspace(low, high - 1, len(piece)).round().astype(np.int64))
-    starts = np.concatenate([np.arange(len(piece)) == 0 for piece in pieces])
-    source = np.concatenate(rows)
-    silent = None if signals.silent is None else signals.silent[source]
-    return Signals(np.concatenate(pieces), starts, silent, signals.rows(source), [*signals.notes, note])
+
+def _aligned(data: Data, signals: Signals, rates: Floats, ratios: Floats) -> Signals:
+    ticks, plans, stretches = store.array((len(signals.values),), np.float64), [], signals.stretches
+    for low, high, owner in zip(stretches.low, stretches.high, data.recording[stretches.low], strict=True):
+        ratio, ticks_per_second = float(ratios[owner]), None
+        if peak := data.recordings[owner].peak_rate:  # ticks come at a multiple of the wanted rate that loses nothing
+            ratio = 1 / np.ceil(peak / (rates[owner] * ratios[owner]))
+            ticks_per_second = rates[owner] * ratios[owner] / ratio
+        _set_ticks(ticks[low:high], data, low, ticks_per_second)
+        plans.append((low, high, align.Aligner(signals.values.shape[1], ratio, interpolates=bool(peak))))
+    lengths = np.array([aligner.length(int(ticks[high - 1]) + 1) for _, high, aligner in plans])
+    starts, size = lengths.cumsum() - lengths, int(lengths.sum())
+    values, rows = store.array((size, signals.values.shape[1]), np.float32), store.array((size,), np.int64)
+    for start, (low, high, aligner) in zip(starts, plans, strict=True):
+        own, readings = ticks[low:high], signals.values[low:high]
+        for part in [*store.ranges(high - low, values.shape[1]), None]:
+            samples = aligner.push(readings[part], own[part]) if part else aligner.finish()
+            numbers = np.arange(aligner.given - len(samples), aligner.given)
+            values[start + numbers] = samples
+            rows[start + numbers] = low + np.searchsorted(own, numbers * aligner.down / aligner.up, "right") - 1
+    aligned = Signals(values, starts, None, rows, signals.notes)
+    return replace(aligned, silent=signals.silent and aligned.per_sample(signals.silent))
+
+
+def _set_ticks(ticks: Floats, data: Data, low: int, per_second: float | None) -> None:
+    """Rows count the ticks of a steady clock, as jitter is mostly in the stamps. Otherwise the stamps do."""
+    for part in store.ranges(len(ticks)):
+        rows = np.arange(part.start, part.stop)
+        if per_second and data.time:
+            beyond = data.table[data.time][low + part.start : low + min(len(ticks), part.stop + 1)]
+            seconds = clock.seconds(beyond, data.units).to_numpy()
+            new = np.flatnonzero(changes(seconds))  # a burst is spread out towards the next stamp
+            origin = clock.seconds(data.table[data.time][low : low + 1], data.units)[0]
+            ticks[part] = (np.interp(rows - part.start, new, seconds[new]) - origin) * per_second
+        else:
+            lost = np.searchsorted(data.lost, low + rows, "right") - np.searchsorted(data.lost, low, "right")
+            ticks[part] = rows + lost

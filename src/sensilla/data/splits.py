@@ -3,12 +3,12 @@
 A side is a number: a validation fold from 0, or one of the constants below.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
-from sensilla.data.recordings import Ints, Mask, changes, spans
+from sensilla.data.runs import Ints, Mask, Runs, changes, in_step, spans
 
 TRAIN, TEST, UNUSED = -1, -2, -3  # TRAIN is learned from in every fold
 FOLDS, TEST_SHARE = 4, 0.2
@@ -17,23 +17,43 @@ Unit = Literal["group", "recording", "time"]
 
 @dataclass(frozen=True)
 class Pool:
-    """What a split needs to know of each sample."""
+    """The samples in pieces, within which nothing that matters to a split changes. Arrays have a value for each."""
 
-    stratum: Ints  # the class, or -1 for an unlabelled sample
-    group: Ints | None
+    stretch: Runs
+    stratum: Ints  # the class, or -1 for unlabelled samples
     recording: Ints
-    stretch_starts: Mask
+    group: Ints | None
+    side: Ints
     are_cases: bool = False  # then no stretch may be cut
+
+    @classmethod
+    def of(
+        cls, stretch: Runs, stratum: Runs, recording: Runs, group: Runs | None, side: Runs, are_cases: bool
+    ) -> "Pool":
+        pieces, *values = in_step([stretch, stratum, recording, group or recording, side])
+        strata, recordings, groups, sides = (own.values for own in values)
+        return cls(pieces, strata, recordings, groups if group else None, sides, are_cases)
+
+    def runs(self, values: np.ndarray) -> Runs:
+        return self.stretch.holding(values).merged()
+
+    def with_sides(self, side: Runs) -> "Pool":
+        stratum, recording = self.runs(self.stratum), self.runs(self.recording)
+        group = None if self.group is None else self.runs(self.group)
+        return Pool.of(self.stretch, stratum, recording, group, side, self.are_cases)
 
     def units(self, by: Unit) -> Ints:
         return self.group if by == "group" and self.group is not None else self.recording
 
 
-def draw_test(pool: Pool, free: Mask, rng: np.random.Generator) -> tuple[Mask, Unit]:
-    """About a fifth of the free samples, in the largest units that leave every class something to learn from."""
+def draw_test(pool: Pool, rng: np.random.Generator) -> tuple[Pool, Unit]:
+    """About a fifth of the training side, in the largest units that leave every class something to learn from."""
+    free = pool.side == TRAIN
     by = _largest_unit(pool, free, insist_on_groups=True)
     if by == "time":
-        return free & (_by_time(pool, free, round(1 / TEST_SHARE)) == round(1 / TEST_SHARE) - 1), by
+        parts = round(1 / TEST_SHARE)
+        part = _by_time(pool, free, parts)
+        return _moved(pool, part.holding(np.where(part.values == parts - 1, TEST, TRAIN))), by
     units = pool.units(by)
     members, holds = _membership(units, pool.stratum, free)
     order, strata = _shuffled_by_stratum(holds, rng)
@@ -48,52 +68,59 @@ def draw_test(pool: Pool, free: Mask, rng: np.random.Generator) -> tuple[Mask, U
             quota[strata[unit]] -= 1
             remaining -= holds[unit]
             drawn.append(members[unit])
-    return free & np.isin(units, drawn), by
+    return replace(pool, side=np.where(free & np.isin(units, drawn), TEST, pool.side)), by
 
 
-def draw_folds(pool: Pool, free: Mask, rng: np.random.Generator) -> tuple[Ints, Unit]:
-    """A validation fold for each free sample. A unit that alone holds a class is never held out."""
+def draw_folds(pool: Pool, rng: np.random.Generator) -> tuple[Pool, Unit]:
+    """Validation folds for the training side. A unit that alone holds a class is never held out."""
+    free = pool.side == TRAIN
     by = _largest_unit(pool, free, insist_on_groups=False)
     if by == "time":
-        return _by_time(pool, free, FOLDS), by
+        return _moved(pool, _by_time(pool, free, FOLDS)), by
     units = pool.units(by)
     members, holds = _membership(units, pool.stratum, free)
     order, _ = _shuffled_by_stratum(holds, rng)
     order = order[~holds[order][:, holds.sum(axis=0) == 1].any(axis=1)]
     fold = np.full(units.max() + 1, TRAIN, np.int8)
     fold[members[order]] = np.arange(len(order)) % FOLDS
-    return fold[units], by
+    return replace(pool, side=np.where(free, fold[units], pool.side)), by
 
 
-def leave_gaps(side: Ints, stretch_starts: Mask, window: int) -> Ints:
+def _moved(pool: Pool, side: Runs) -> Pool:
+    """Moves what is on the training side to these sides."""
+    old, new = in_step([pool.runs(pool.side), side])
+    return pool.with_sides(old.holding(np.where(old.values == TRAIN, new.values, old.values)))
+
+
+def leave_gaps(pool: Pool, window: int) -> Pool:
     """Where two sides meet inside a recording, gives up one window's length, never from the test side."""
-    side = side.copy()
-    low, high = spans(changes(side) | stretch_starts)
-    kinds = side[low]
-    for run in np.flatnonzero(~stretch_starts[low]):
-        if kinds[run] == TEST:
-            side[max(low[run - 1], low[run] - window) : low[run]] = UNUSED
-        elif kinds[run - 1] != UNUSED:
-            side[low[run] : min(high[run], low[run] + window)] = UNUSED
-    return side
+    side, stretch = in_step([pool.runs(pool.side), pool.stretch.merged()])
+    run = np.flatnonzero(~changes(stretch.values))
+    before = run[side.values[run] == TEST]
+    after = run[(side.values[run] != TEST) & (side.values[run - 1] != UNUSED)]
+    low = side.low
+    start = np.append(np.maximum(low[before - 1], low[before] - window), low[after])
+    end = np.append(low[before], np.minimum(side.high[after], low[after] + window))
+    side, gap = in_step([side, Runs.covering(start, end, side.size)])
+    return pool.with_sides(side.holding(np.where(gap.values, UNUSED, side.values)))
 
 
-def chains(overlaps: Ints, case_starts: Mask) -> Ints:
-    """[sample]: a number that cases share if they overlap, directly or through others."""
+def chains(overlaps: Ints, cases: Runs) -> Runs:
+    """A number that cases share if they overlap, directly or through others."""
     from scipy.sparse import coo_array, csgraph
 
-    graph = coo_array((np.ones(overlaps.shape[1]), tuple(overlaps)), shape=(int(case_starts.sum()),) * 2)
-    return csgraph.connected_components(graph, directed=False)[1][case_starts.cumsum() - 1]
+    graph = coo_array((np.ones(overlaps.shape[1]), tuple(overlaps)), shape=(len(cases.low),) * 2)
+    return cases.holding(csgraph.connected_components(graph, directed=False)[1])
 
 
-def without_overlaps(side: Ints, overlaps: Ints, case_starts: Mask) -> Ints:
+def without_overlaps(pool: Pool, overlaps: Ints) -> Pool:
     """Where a chain of cases had to be cut, gives up one of each pair across the cut, never from the test side."""
     if not overlaps.size:
-        return side
-    of_case = side[case_starts]
+        return pool
+    of_case = pool.side[changes(pool.stretch.values)]
     one, other = overlaps[:, (of_case[overlaps[0]] != of_case[overlaps[1]]) & (of_case[overlaps] != UNUSED).all(axis=0)]
     of_case[np.where(of_case[one] == TEST, other, one)] = UNUSED
-    return of_case[case_starts.cumsum() - 1]
+    return replace(pool, side=of_case[pool.stretch.values])
 
 
 def can_hold_out(units: Ints, stratum: Ints) -> bool:
@@ -129,25 +156,29 @@ def _shuffled_by_stratum(holds: Mask, rng: np.random.Generator) -> tuple[Ints, I
     return np.lexsort((rng.random(len(holds)), strata)), strata
 
 
-def _by_time(pool: Pool, free: Mask, parts: int) -> Ints:
+def _by_time(pool: Pool, free: Mask, parts: int) -> Runs:
     """Cuts each class's samples, in time order, into equal parts.
 
     A class with enough separate episodes keeps each one whole, since an episode resembles itself.
+    Unlabelled samples go with the labelled ones before them, and so open no new boundary.
     """
     stratum = np.where(free, pool.stratum, -1)
-    low, high = spans(changes(stratum) | changes(pool.recording))
-    part = np.full(len(stratum), TRAIN, np.int8)
-    for kind in np.unique(stratum[low]):
-        if kind < 0:
-            continue
-        lengths = (high - low)[stratum[low] == kind]
+    first, end = spans(changes(stratum) | changes(pool.recording))
+    low, high, kinds = pool.stretch.low[first], pool.stretch.high[end - 1], stratum[first]
+    starts, numbers = [np.zeros(1, int)], [np.full(1, TRAIN)]
+    for kind in np.unique(kinds[kinds >= 0]):
+        lengths = (high - low)[kinds == kind]
+        episodes = Runs(lengths.cumsum() - lengths, low[kinds == kind], int(lengths.sum()))
         if len(lengths) >= 3:
-            shares = np.repeat(np.arange(1, len(lengths) + 1) / len(lengths), lengths)
+            places, shares = episodes.low, np.arange(1, len(lengths) + 1) / len(lengths)
         else:
-            shares = np.arange(1, lengths.sum() + 1) / lengths.sum()
-        part[stratum == kind] = np.ceil(shares * parts) - 1
-    if pool.are_cases:
-        low, high = spans(pool.stretch_starts)
-        part = np.repeat(part[(low + high) // 2], high - low)
-    # Unlabelled samples go with the labelled ones before them, and so open no new boundary.
-    return part[np.maximum.accumulate(np.arange(len(part)) * (stratum >= 0))]
+            places = np.union1d(episodes.low, np.arange(parts) * episodes.size // parts)
+            shares = (places + 1) / episodes.size
+        starts.append(episodes[places] + places - episodes.low[episodes.place(places)])
+        numbers.append(np.ceil(shares * parts).astype(int) - 1)
+    order = np.argsort(np.concatenate(starts), kind="stable")
+    part = Runs(np.concatenate(starts)[order], np.concatenate(numbers)[order], pool.stretch.size).merged()
+    if not pool.are_cases:
+        return part
+    cases = pool.stretch.merged()
+    return cases.holding(part[(cases.low + cases.high) // 2])

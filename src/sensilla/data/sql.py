@@ -5,9 +5,8 @@ import re
 
 import polars as pl
 
-from sensilla.data import columns
+from sensilla.data import columns, store
 from sensilla.data.dates import in_zone_of
-from sensilla.data.recordings import Mask
 from sensilla.errors import SensillaError, first_line
 
 TOKEN = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|\d+\.?\d*(?:[eE][-+]?\d+)?|[^\W\d]\w*|<>|[<>!=]=|::|\S""")
@@ -21,20 +20,31 @@ ACROSS_ROWS |= {"quantile_cont", "quantile_disc", "row_number", "dense_rank", "f
 MAX_TOKENS, MAX_DEPTH = 20_000, 32
 
 
-def condition(table: pl.DataFrame, sql: str, option: str) -> Mask:
-    """The rows that match. A missing value matches nothing."""
+def condition(table: pl.DataFrame, sql: str, option: str) -> pl.Series:
+    """Whether each row matches. A missing value matches nothing."""
     result = evaluate(table, sql, option)
     if result.dtype != pl.Boolean:
         raise SensillaError(f'{option} {sql!r} is not a condition. Write a comparison, such as "subject >= 8".')
-    return result.fill_null(False).to_numpy()
+    return result.fill_null(False)
 
 
 def evaluate(table: pl.DataFrame, sql: str, option: str) -> pl.Series:
-    tokens = _resolved(table, sql, option)
+    text = " ".join(_resolved(table, sql, option))
+
+    def of(rows: pl.DataFrame) -> pl.Series:
+        values = rows.with_columns(__result=pl.sql_expr(text))["__result"]
+        return values.fill_nan(None) if values.dtype.is_float() else values
+
     try:
-        return table.with_columns(__result=pl.sql_expr(" ".join(tokens)))["__result"]
+        return of(table) if _across_rows(sql) else store.column(of, table)
     except pl.exceptions.PolarsError as error:
         raise SensillaError(f"{option} {sql!r} cannot be worked out: {first_line(error)}") from error
+
+
+def _across_rows(sql: str) -> list[str]:
+    return [
+        word for word, after in itertools.pairwise(TOKEN.findall(sql.lower())) if word in ACROSS_ROWS and after == "("
+    ]
 
 
 def used_columns(table: pl.DataFrame, sql: str) -> list[str]:
@@ -45,8 +55,7 @@ def definition(text: str) -> tuple[str, str]:
     name, equals, sql = text.partition("=")
     if not (equals and re.fullmatch(r'[\w .-]+|"[^"]+"', name.strip()) and sql.strip()):
         raise SensillaError(f'--define {text!r} must read "NAME = SQL", such as "hot = temp > 80".')
-    tokens = TOKEN.findall(sql.lower())
-    if across := [word for word, after in itertools.pairwise(tokens) if word in ACROSS_ROWS and after == "("]:
+    if across := _across_rows(sql):
         raise SensillaError(
             f"--define {text!r} uses {across[0]}, which looks at other rows: the test side would leak into training, "
             "and new data would change its meaning. Write the number itself."

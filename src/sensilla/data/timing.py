@@ -1,58 +1,124 @@
-"""What a recording's stamps show: its rate, gaps, restarts and lost samples."""
+"""What a recording's stamps show: its order, rate, gaps, restarts and lost samples."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from sensilla.data.recordings import Floats, Ints, Mask
+from sensilla.data import store
+from sensilla.data.runs import Floats, Ints
 from sensilla.errors import SensillaError
 
 GAP_STEPS = 3.5  # a longer step is a gap; jitter and a lost sample or two stay below it
 RESTART_STEPS = 16  # a longer step backwards is a new start; a shorter one is disorder
+PACE_STEPS, PACE_TOLERANCE = 64, 0.2
+SAMPLED_STEPS = 20_011
 
 
 @dataclass(frozen=True)
 class Timing:
-    """What the stamps of one recording show. The masks follow `order`."""
+    """What the stamps of one recording show, once they are in order. Each array holds rows."""
 
-    order: Ints | None
     rate: float | None
-    gaps: Mask
-    restarts: Mask
-    steps: Floats
-    lost: Ints  # samples missing just before each row
+    peak_rate: float | None  # only where the pace varies
+    gaps: Ints
+    restarts: Ints
+    lost: Ints  # a row for each sample that is missing just before it
+    repeats: int
+
+
+def in_order(seconds: Floats) -> Ints | None:
+    """The rows in time order, or None if they already are. Sorting across a restart would shuffle two runs together."""
+    back = sum(np.count_nonzero(_steps(seconds, part) < 0) for part in store.ranges(len(seconds)))
+    if not back:
+        return None
+    order, restarts = store.array((len(seconds),), np.int64), []
+    if not (is_reversed := back > 0.3 * len(seconds)):  # else newest first, or shuffled
+        limit = -RESTART_STEPS * usual_step(np.abs(_sampled_steps(seconds)))
+        for part in store.ranges(len(seconds)):
+            restarts += (part.start + np.flatnonzero(_steps(seconds, part) < limit)).tolist()
+    for low, high in zip([0, *restarts], [*restarts, len(seconds)], strict=True):
+        parts = [slice(low + part.start, low + part.stop) for part in store.ranges(high - low)]
+        _sort(seconds, parts[::-1] if is_reversed else parts, order[low:high])
+    return order
+
+
+def _sort(seconds: Floats, parts: list[slice], order: Ints) -> None:
+    """Holds back only the rows that a later block may yet come before."""
+    earliest = np.minimum.accumulate([np.inf, *(seconds[part].min() for part in parts[:0:-1])])[::-1]
+    waiting, done = np.zeros(0, np.int64), 0
+    for part, bound in zip(parts, earliest, strict=True):
+        waiting = np.append(waiting, np.arange(part.start, part.stop))
+        is_ready = seconds[waiting] < bound
+        ready, waiting = np.sort(waiting[is_ready], kind="stable"), waiting[~is_ready]
+        order[done : done + len(ready)] = ready[np.argsort(seconds[ready], kind="stable")]
+        done += len(ready)
 
 
 def measure(seconds: Floats) -> Timing:
-    steps = np.diff(seconds, prepend=seconds[0])
-    order, restarts = None, np.zeros(len(seconds), bool)
-    if not np.isfinite(steps).all():
-        raise SensillaError("the time column holds an infinite value.")
-    if (steps < 0).any():
-        # Sorting across a restart would shuffle two runs together.
-        restarts = steps < -RESTART_STEPS * usual_step(np.abs(steps))
-        if (steps < 0).mean() > 0.3:  # newest first, or shuffled
-            restarts[:] = False
-        order = np.lexsort((seconds, restarts.cumsum()))
-        steps = np.diff(seconds[order], prepend=seconds[order[0]])
-    usual = usual_step(steps)
-    gaps = steps > GAP_STEPS * usual
-    lost = _lost(steps / usual) * ~gaps
-    regular = steps[1:][~(gaps | restarts)[1:]]
-    moved = np.flatnonzero(regular)
-    # The mean step, up to the last new stamp, is right for rounded stamps and for bursts alike.
-    rate = float((moved[-1] + 1 + lost.sum()) / regular.sum()) if len(moved) else None
-    return Timing(order, rate, gaps, restarts, steps, lost)
+    usual = usual_step(_sampled_steps(seconds))
+    breaks, long, steady, repeats = [], [], 0, 0
+    for part in store.ranges(len(seconds)):
+        steps = _steps(seconds, part)
+        odd = np.flatnonzero(~((steps > 0.7 * usual) & (steps < 1.3 * usual)))
+        rows, steps = part.start + odd, steps[odd]
+        if not np.isfinite(steps).all():
+            raise SensillaError("the time column holds an infinite value.")
+        breaks.append(rows[(steps < 0) | (steps > GAP_STEPS * usual)])
+        long.append(rows[(steps > 1.7 * usual) & (steps <= GAP_STEPS * usual)])
+        steady, repeats = steady + part.stop - part.start - len(odd), repeats + int((steps == 0).sum())
+    broken = np.concatenate(breaks)
+    leaps = seconds[broken] - seconds[broken - 1]
+    lost = _lost(seconds, np.concatenate(long), usual) if steady > 0.85 * (len(seconds) - 1) else broken[:0]
+    rate = _rate(seconds, broken, len(lost))
+    peak = rate and _peak_rate(seconds, round(PACE_STEPS * max(1.0, usual * rate)), rate, broken, lost)
+    return Timing(rate, peak, broken[leaps > 0], broken[leaps < 0], lost, repeats - 1)
 
 
-def _lost(steps: Floats) -> Ints:
+def _steps(seconds: Floats, part: slice) -> Floats:
+    """The time since the row before, which is zero for the first."""
+    return np.diff(seconds[part.start - 1 : part.stop]) if part.start else np.diff(seconds[part], prepend=seconds[0])
+
+
+def _sampled_steps(seconds: Floats) -> Floats:
+    """All of them, or those of evenly spread stretches: single ones might all fall inside bursts."""
+    if len(seconds) <= 4 * SAMPLED_STEPS:
+        return np.diff(seconds)
+    starts = np.linspace(0, len(seconds) - SAMPLED_STEPS // 4, 16).astype(int)
+    return np.concatenate([np.diff(seconds[start : start + SAMPLED_STEPS // 4]) for start in starts])
+
+
+def _lost(seconds: Floats, long: Ints, usual: float) -> Ints:
     """A double or triple step on a steady clock, with no short one beside it to catch up, is a lost sample."""
-    lost = np.zeros(len(steps), np.int8)
-    long = np.flatnonzero((steps > 1.7) & (steps <= GAP_STEPS))
-    if len(long) and (np.abs(steps[1:] - 1) < 0.3).mean() > 0.85:
-        alone = (steps[np.maximum(long - 1, 1)] > 0.7) & (steps[np.minimum(long + 1, len(steps) - 1)] > 0.7)
-        lost[long[alone]] = np.round(steps[long[alone]]) - 1
-    return lost
+
+    def steps(rows: Ints) -> Floats:
+        rows = rows.clip(1, len(seconds) - 1)
+        return (seconds[rows] - seconds[rows - 1]) / usual
+
+    alone = long[(steps(long - 1) > 0.7) & (steps(long + 1) > 0.7)]
+    return np.repeat(alone, steps(alone).round().astype(int) - 1)
+
+
+def _rate(seconds: Floats, broken: Ints, lost: int) -> float | None:
+    """The mean step, up to the last new stamp, is right for rounded stamps and for bursts alike."""
+    low, high = np.append(0, broken), np.append(broken, len(seconds))
+    durations = seconds[high - 1] - seconds[low]
+    if not durations.any():
+        return None
+    last = np.flatnonzero(durations)[-1]
+    tail = seconds[low[last] : high[last]]
+    steps = (high - low - 1)[:last].sum() + np.searchsorted(tail, tail[-1])
+    return float((steps + lost) / durations.sum())
+
+
+def _peak_rate(seconds: Floats, span: int, rate: float, broken: Ints, lost: Ints) -> float | None:
+    """The highest rate of a clock whose pace varies, as a phone's does. Jitter evens out within a span."""
+    knots = np.arange(0, len(seconds), span)
+    whole = np.diff(np.searchsorted(broken, knots, "right")) == 0
+    samples = span + np.diff(np.searchsorted(lost, knots, "right"))
+    paces = (np.diff(seconds[knots]) * rate / samples)[whole]
+    if len(paces) < 4 or (np.abs(paces - 1) > PACE_TOLERANCE).mean() < 0.05:
+        return None
+    return rate / max(float(np.quantile(paces, 0.05)), 1 / 16)
 
 
 def usual_step(steps: Floats) -> float:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from sensilla.data.recordings import SECONDS, Floats, gathered
+from sensilla.data.recordings import SECONDS, gathered
+from sensilla.data.runs import Floats
 from sensilla.data.timing import usual_step
 
 

@@ -1,12 +1,13 @@
 """Units: finding them in names, and converting between them."""
 
-import functools
 import itertools
 import re
+from functools import cache, partial
 from typing import Any
 
 import polars as pl
 
+from sensilla.data import store
 from sensilla.errors import SensillaError
 
 UNIT = re.compile(
@@ -36,11 +37,15 @@ def converted(column: pl.Series, unit: str, wanted: str) -> pl.Series:
         # Root units keep the radian, so that neither a percentage nor hertz passes for an angle.
         if have.to_root_units().units == want.to_root_units().units:
             zero, one = (type(have)(value, have.units).to(want.units).magnitude for value in (0.0, 1.0))
-            return column.cast(pl.Float64) * (one - zero) + zero
+            return store.column(partial(_scaled, factor=one - zero, offset=zero), column)
     raise SensillaError(
         f"{column.name} is in {unit}, which cannot be converted to {wanted}. "
         f'If you know the factor, give it with --define \'"{column.name}" = "{column.name}" * FACTOR\'.'
     )
+
+
+def _scaled(column: pl.Series, factor: float, offset: float) -> pl.Series:
+    return column.cast(pl.Float64) * factor + offset
 
 
 def _meanings(unit: str) -> list[Any]:
@@ -55,7 +60,7 @@ def _meanings(unit: str) -> list[Any]:
     return meanings
 
 
-@functools.cache
+@cache
 def _registry() -> Any:
     import pint
 

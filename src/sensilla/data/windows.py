@@ -1,16 +1,19 @@
 """Windows: indices into signals that are stored once, so that a batch is one gather."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel, Field
 
-from sensilla.data.recordings import Floats, Ints, Mask, spans
+from sensilla.data import store
+from sensilla.data.runs import Floats, Ints, Mask, Runs
 from sensilla.data.signals import Signals
 from sensilla.errors import count
 
 MAX_WINDOW = 2**17
+MOST_WINDOWS = 2**20  # that are learned from and scored
 SHORTEST_WINDOW, LONGEST_CHOSEN_WINDOW = 4, 1024
 
 
@@ -34,6 +37,7 @@ class Windows:
     start: Ints
     low: Ints
     high: Ints
+    stand_ins: Floats | None = None  # [channel]: what is gathered in place of NaN
 
     def __len__(self) -> int:
         return len(self.start)
@@ -51,45 +55,74 @@ class Windows:
         offsets = (self.start[index] + shift)[:, None] - low + np.arange(length or self.length)
         if (offsets[:, :1] < 0).any() or (offsets[:, -1:] >= size).any():
             offsets = offsets.clip(0, np.maximum(size, self.length) - 1) % size
-        return self.values.take(low + offsets, axis=0).transpose(0, 2, 1)
+        samples = self.values.take(low + offsets, axis=0)
+        if self.stand_ins is not None:
+            samples = np.where(np.isnan(samples), self.stand_ins, samples)
+        return samples.transpose(0, 2, 1)
 
-    def covered(self) -> Mask:
-        """[sample]: whether any window holds it."""
-        return covered(len(self.values), self.start, self.end)
+    def covered(self) -> Runs:
+        """Whether any window holds a sample."""
+        return Runs.covering(self.start, self.end, len(self.values))
+
+    def samples(self) -> Iterator[Floats]:
+        """The covered samples [sample, channel], in blocks."""
+        covered = self.covered()
+        for part in store.ranges(*self.values.shape):
+            yield self.values[part][covered.spread(part)]
 
     def batch_size(self, values: int) -> int:
         """How many windows hold about this many values."""
         return max(1, values // (self.length * self.values.shape[1]))
 
 
-def cut(signals: Signals, window: int, hop: int | None) -> Windows:
+@dataclass(frozen=True)
+class Grid:
     """A window every `hop` samples in each stretch, or with no hop, one for each stretch."""
-    low, high = spans(signals.stretch_starts)
-    stretch, place = _spread(_counts(high - low, window, hop))
-    windows = Windows(signals.values, window, low[stretch] + place * (hop or 0), low[stretch], high[stretch])
-    if signals.silent is None or hop is None:
-        return windows
-    # A window that is mostly held values says nothing about its time.
-    return windows[2 * count_between(signals.silent, windows.start, windows.end) <= window]
 
+    signals: Signals
+    window: int
+    hop: int | None
 
-def left_out(signals: Signals, windows: Windows, hop: int | None) -> list[str]:
-    """Notes on the stretches and windows that `cut` could not use."""
-    low, high = spans(signals.stretch_starts)
-    lengths = high - low
-    notes = []
-    if hop and len(short := lengths[lengths < windows.length]):
-        notes.append(
-            f"Left out {count(int(short.sum()), 'sample')} in {count(len(short), 'piece')} "
-            f"shorter than the window of {windows.length:,}."
-        )
-    if silent := int(_counts(lengths, windows.length, hop).sum()) - len(windows):
-        notes.append(f"Left out {count(silent, 'window')} with no readings for over half the time.")
-    return notes
+    @property
+    def counts(self) -> Ints:
+        lengths = self.signals.stretches.lengths
+        return np.maximum(0, (lengths - self.window) // self.hop + 1) if self.hop else np.ones(len(lengths), np.int64)
 
+    @property
+    def thinning(self) -> int:
+        return -(-int(self.counts.sum()) // MOST_WINDOWS) if self.hop else 1
 
-def _counts(lengths: Ints, window: int, hop: int | None) -> Ints:
-    return np.maximum(0, (lengths - window) // hop + 1) if hop else np.ones(len(lengths), np.int64)
+    def cut(self, part: slice | None = None) -> Windows:
+        """These windows, or else all of them, evenly thinned where there are too many."""
+        counts, stretches = self.counts, self.signals.stretches
+        every = Runs.numbered(counts.cumsum() - counts, int(counts.sum()))
+        numbers = np.arange(*(part or slice(None, None, self.thinning or 1)).indices(every.size))
+        stretch = every.place(numbers)
+        low, high = stretches.low[stretch], stretches.high[stretch]
+        start = low + (numbers - every.low[stretch]) * (self.hop or 0)
+        windows = Windows(self.signals.values, self.window, start, low, high)
+        if self.signals.silent is None or self.hop is None:
+            return windows
+        # A window that is mostly held values says nothing about its time.
+        return windows[2 * self.signals.silent.total(windows.start, windows.end) <= self.window]
+
+    def chunks(self) -> Iterator[Windows]:
+        return filter(len, map(self.cut, store.ranges(int(self.counts.sum()), 4)))
+
+    def left_out(self) -> list[str]:
+        """Notes on the stretches and windows that cannot be used."""
+        lengths, notes = self.signals.stretches.lengths, []
+        if self.hop and len(short := lengths[lengths < self.window]):
+            notes.append(
+                f"Left out {count(int(short.sum()), 'sample')} in {count(len(short), 'piece')} "
+                f"shorter than the window of {self.window:,}."
+            )
+        if self.signals.silent and (silent := int(self.counts.sum()) - sum(map(len, self.chunks()))):
+            notes.append(f"Left out {count(silent, 'window')} with no readings for over half the time.")
+        return notes
+
+    def thinned(self) -> list[str]:
+        return [f"Of {self.counts.sum():,} windows, one in {self.thinning:,} is used."] if self.thinning > 1 else []
 
 
 def covering(cases: Windows) -> tuple[Windows, Ints]:
@@ -99,15 +132,6 @@ def covering(cases: Windows) -> tuple[Windows, Ints]:
     case, place = _spread(counts)
     start = cases.low[case] + place * spare[case] // np.maximum(1, counts[case] - 1)
     return replace(cases[case], start=start), counts.cumsum() - counts
-
-
-def covered(size: int, start: Ints, end: Ints) -> Mask:
-    return (np.bincount(start, minlength=size + 1) - np.bincount(end, minlength=size + 1)).cumsum()[:size] > 0
-
-
-def count_between(mask: Mask, start: Ints, end: Ints) -> Ints:
-    marked = np.flatnonzero(mask)
-    return np.searchsorted(marked, end) - np.searchsorted(marked, start)
 
 
 def _spread(counts: Ints) -> tuple[Ints, Ints]:

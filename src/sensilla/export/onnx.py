@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from sensilla.data.examples import SIGNAL
-from sensilla.data.recordings import Floats
+from sensilla.data.runs import Floats
 from sensilla.errors import SensillaError, first_line
 from sensilla.runtime.graph import Graph
 

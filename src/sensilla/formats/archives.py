@@ -5,10 +5,11 @@ import zipfile
 from pathlib import Path
 
 from sensilla.data.recordings import Reading, Sheet
+from sensilla.data.spool import cache_folder
 from sensilla.errors import SensillaError
 from sensilla.formats import FORMATS, sources
 from sensilla.formats.files import read_file
-from sensilla.formats.text import MAX_UNPACKED_BYTES
+from sensilla.formats.text import LIMIT, most_unpacked
 
 MAX_MEMBERS = 100_000
 
@@ -16,12 +17,10 @@ MAX_MEMBERS = 100_000
 @FORMATS.register("zip", supports=(".zip",))
 def read(path: Path, reading: Reading) -> list[Sheet]:
     """A zip archive, read as the folder that it holds. Archives inside it are not opened."""
-    with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
+    with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory(dir=cache_folder()) as folder:
         members = [own for own in archive.infolist() if not own.filename.lower().startswith("__macosx/")]
-        if len(members) > MAX_MEMBERS or sum(own.file_size for own in members) > MAX_UNPACKED_BYTES:
-            raise SensillaError(
-                f"it is past the limit of {MAX_MEMBERS:,} files or {MAX_UNPACKED_BYTES // 2**30} GiB unpacked."
-            )
+        if len(members) > MAX_MEMBERS or sum(own.file_size for own in members) > most_unpacked(path):
+            raise SensillaError(f"it is past the limit of {MAX_MEMBERS:,} files, or unpacks to more than {LIMIT}.")
         archive.extractall(folder, [own for own in members if sources.ending(Path(own.filename)) != ".zip"])
         notes: list[str] = []
         sheets = []

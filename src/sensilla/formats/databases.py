@@ -1,10 +1,14 @@
 """SQL databases."""
 
+import itertools
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
+from sensilla.data import store
 from sensilla.data.recordings import Reading, Sheet
 from sensilla.errors import SensillaError, first_line, listing
 from sensilla.formats import FORMATS
@@ -44,19 +48,16 @@ def from_url(url: str, reading: Reading) -> Sheet:
                     f'give --query, such as "select * from TABLE". The tables are: {listing(tables, 20)}.'
                 )
             titles = list(result.keys())
-            pieces = [
-                pl.DataFrame(
-                    [
-                        pl.Series(title, cells, strict=False)
-                        for title, cells in zip(titles, zip(*rows, strict=True), strict=True)
-                    ]
-                )
-                for rows in result.partitions(100_000)
-            ]
+            batches = itertools.chain(result.partitions(100_000), [[]])
+            table = store.table(_frame(titles, rows) for rows in batches)
     except ModuleNotFoundError as error:
         raise SensillaError(f"this database needs its driver, {error.name}. Install it with pip.") from error
     except (sqlalchemy.exc.SQLAlchemyError, pl.exceptions.PolarsError) as error:
         raise SensillaError(f"the query failed: {first_line(getattr(error, 'orig', None) or error)}") from None
-    if not pieces:
+    if not table.height:
         raise SensillaError("the query gave no rows.")
-    return Sheet(pl.concat(pieces, how="vertical_relaxed"))
+    return Sheet(table)
+
+
+def _frame(titles: list[str], rows: Sequence[Sequence[Any]]) -> pl.DataFrame:
+    return pl.DataFrame([pl.Series(title, [row[at] for row in rows], strict=False) for at, title in enumerate(titles)])

@@ -1,51 +1,54 @@
 """Delimited text: CSV, TSV and columns set apart by spaces."""
 
+import codecs
 import csv
+import itertools
 import re
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-import polars as pl
-
 from sensilla.data import columns
 from sensilla.data.recordings import Reading, Sheet
-from sensilla.errors import SensillaError, count, first_line
-from sensilla.formats import FORMATS, preamble
+from sensilla.errors import SensillaError, count
+from sensilla.formats import FORMATS, cells, preamble
 from sensilla.formats.dialects import DIALECTS
 from sensilla.formats.sniff import Dialect, Grid, sniff
-from sensilla.formats.text import read_text
+from sensilla.formats.text import Content, decoded, line_end, read_utf8
 from sensilla.options import names
 
-HEAD_LINES, HEAD_CHARACTERS = 200, 2**21
+HEAD_LINES, HEAD_BYTES = 200, 2**21
 MAX_COLUMNS = 100_000
+BROKEN_CELL = re.compile(rb'(?:[^"\n]*+"[^"\n]*+")*+(?:[^"\n]*[,;\t|])?"[^"\n]*+(?:\n[^"\n]*+){1,9}"(?=[,;\t|\r\n])')
 TOTAL = re.compile(r"(grand )?(total|sum|mean|average|avg|min(imum)?|max(imum)?|std(ev)?|count)s?:?", re.IGNORECASE)
 
 
 @FORMATS.register("delimited", supports=(".csv", ".tsv", ".txt", ".dat", ".log", ".lvm"))
 def read(path: Path, reading: Reading) -> list[Sheet]:
     """Text with any separator, plain or gzipped, and TOA5, LVM and InfluxDB files. Unknown endings are read as this."""
-    text = read_text(path)
+    content = read_utf8(path)
     for opening, dialect in DIALECTS.items():
-        if opening.match(text):
-            return dialect(text, partial(from_text, reading=reading))
-    return [from_text(text, reading)]
+        if opening.match(content[:64].decode("utf-8-sig", errors="ignore")):
+            return dialect(content, partial(from_utf8, reading=reading))
+    return [from_utf8(content, reading=reading)]
 
 
-def from_text(text: str, reading: Reading) -> Sheet:
-    head_end = text.find("\n", HEAD_CHARACTERS)
-    head = text[: head_end if head_end > 0 else None].split("\n", HEAD_LINES)[:HEAD_LINES]
+def from_utf8(content: Content, skipped: Collection[int] = (), *, reading: Reading) -> Sheet:
+    """`skipped` are lines above the table, counted from 0, that a dialect has read itself."""
+    bounds = _first_lines(content)
+    head = [decoded(content[low:high]).removesuffix("\n") for low, high in itertools.pairwise(bounds)]
+    head = ["" if number in skipped else line.replace("\n", " ") for number, line in enumerate(head)] or [""]
     if max(line.count(separator) for line in head for separator in ",;\t|") >= MAX_COLUMNS:
         raise SensillaError(f"it has more than the limit of {MAX_COLUMNS:,} columns.")
     try:
         dialect = sniff(head, names(reading.columns))
-        start = sum(len(line) + 1 for line in head[: dialect.first_row])
-        end, notes = _end_of_table(text, start, dialect.grid)
+        start = bounds[dialect.first_row] or 3 * (content[:3] == codecs.BOM_UTF8)
+        end, notes = _end_of_table(content, start, dialect.grid)
+        if end <= start:
+            raise SensillaError("it has no rows of data.")
+        table = cells.parse(cells.Body(content, start, end), dialect)
     except csv.Error as error:
         raise SensillaError(f"it is not a table: {error}.") from error
-    if end <= start:
-        raise SensillaError("it has no rows of data.")
-    table = _parse(_without_repeated_header(text[start:end], dialect), dialect)
     header = dialect.names or []
     # A separator at the end of each line leaves a nameless, empty column.
     width = table.width
@@ -61,12 +64,13 @@ def from_text(text: str, reading: Reading) -> Sheet:
     return sheet
 
 
-def _without_repeated_header(body: str, dialect: Dialect) -> str:
-    """A logger that restarts writes its header again."""
-    for line in dialect.grid.lines[: dialect.first_row]:
-        if dialect.grid.cells(line) == dialect.names:
-            body = body.replace(f"\n{line}\n", "\n\n")
-    return body
+def _first_lines(content: Content) -> list[int]:
+    """Where each of the first lines begins, and the last ends. A line goes on while it is inside a quoted cell."""
+    bounds = [0]
+    while len(bounds) <= HEAD_LINES and bounds[-1] < min(len(content), HEAD_BYTES):
+        broken = BROKEN_CELL.match(content[bounds[-1] : bounds[-1] + 4096])
+        bounds.append(line_end(content, bounds[-1] + (broken.end() if broken else 0)))
+    return bounds
 
 
 def _read_preamble(sheet: Sheet, dialect: Dialect, reading: Reading) -> None:
@@ -79,14 +83,16 @@ def _read_preamble(sheet: Sheet, dialect: Dialect, reading: Reading) -> None:
     sheet.rate, sheet.start = preamble.rate(text, dialect.decimal_comma), preamble.start(text, sheet.date_order)
 
 
-def _end_of_table(text: str, start: int, grid: Grid) -> tuple[int, list[str]]:
+def _end_of_table(content: Content, start: int, grid: Grid) -> tuple[int, list[str]]:
     """Steps back over blank lines, totals and remarks below the table."""
-    end = len(text)
+    end = len(content)
     skipped: list[list[str]] = []
     while end > start and len(skipped) < 20:
-        line_start = text.rfind("\n", 0, end) + 1
-        row = grid.cells(text[line_start:end])
-        if any(row):
+        line_start = content.rfind(b"\n", 0, end) + 1
+        line = decoded(content[line_start:end].rstrip(b"\r")).replace("\n", " ")
+        if any(row := grid.cells(line)):
+            if line.count('"') % 2:  # the end of a cell with a line break
+                break
             is_remark = (
                 grid.value_columns and not grid.is_data(row) and sum(map(bool, row)) < grid.width - (grid.width > 3)
             )
@@ -101,74 +107,6 @@ def _is_total(row: list[str], grid: Grid) -> bool:
     """A word such as Total or Max, unless it is a class in a column of classes."""
     word = next(filter(None, row))
     return bool(TOTAL.fullmatch(word)) and (row.index(word) in grid.value_columns or word.lower().startswith("total"))
-
-
-def _parse(body: str, dialect: Dialect) -> pl.DataFrame:
-    grid = dialect.grid
-    separator = grid.separator
-    if separator == " " and _has_uneven_spaces(body):
-        body = "\n".join(" ".join(line.split()) for line in body.split("\n"))
-    if f'{separator} "' in body[:HEAD_CHARACTERS]:
-        body = body.replace(f'{separator} "', f'{separator}"')
-    rows = [line for line in grid.lines[dialect.first_row :] if line]
-    widest = max(rows, key=lambda line: line.count(separator))
-    width = max(grid.width, len(grid.cells(widest)), len(dialect.names or []))
-    schema: dict[str, pl.DataType] = {name: pl.String() for name in columns.numbered(width + 1)}
-    quick = schema | {f"c{place + 1}": kind for place in grid.value_columns if (kind := _number_type(grid, place))}
-    # Spreadsheets guard long identifiers as ="123", which no CSV parser takes for a quoted cell.
-    source = (re.sub(r'="(\w*)"', r"=\1", body) if '="' in body[:10_000] else body).encode()
-    for attempt in (quick, schema):  # as text only if some cell is not what the first rows promised
-        try:
-            table = pl.read_csv(
-                source, has_header=False, separator=separator, schema=attempt, missing_columns="insert",
-                decimal_comma=dialect.decimal_comma and separator != ",",
-            )  # fmt: skip
-            break
-        except pl.exceptions.PolarsError as error:
-            failure = error
-    else:
-        raise SensillaError(_bad_line(body, dialect, width) or first_line(failure)) from failure
-    table = table.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
-    named = len(dialect.names or []) or grid.width
-    if any(0 < len(extra) - extra.null_count() < table.height / 2 for extra in table[:, max(named, grid.width) :]):
-        raise SensillaError(_bad_line(body, dialect, max(named, grid.width)) or "its rows differ in length.")
-    words = [column for column in table if column.dtype == pl.String]
-    table = table.with_columns(_with_decimal_points(column, dialect.decimal_comma) for column in words)
-    if all(column.has_nulls() for column in table):
-        table = table.filter(~pl.all_horizontal(pl.all().is_null()))
-    return table
-
-
-def _with_decimal_points(column: pl.Series, expected: bool) -> pl.Series:
-    """1.234,5 as 1234.5, in a column that has such commas. One that the first rows left empty must prove it."""
-    if not (has_comma := column.str.contains(",", literal=True)).any():
-        return column
-    number = column.str.contains(r"^[-+]?(\d*|\d{1,3}([.\s]\d{3})+)(,\d+([eE][-+]?\d+)?)?$").fill_null(False)
-    if not (number & has_comma & (expected | ~column.str.contains(f"^{columns.THOUSANDS.pattern}$"))).any():
-        return column
-    return column.zip_with(~number, column.str.replace_all(r"[.\s]", "").str.replace(",", ".", literal=True))
-
-
-def _has_uneven_spaces(body: str) -> bool:
-    characters = np.frombuffer(f"\n{body}".encode(), np.uint8)
-    return "\t" in body or bool(((characters[1:] == ord(" ")) & (characters[:-1] <= ord(" "))).any())
-
-
-def _number_type(grid: Grid, place: int) -> pl.DataType | None:
-    cells = [row[place] for row in grid.body[-3:]]
-    if any(":" in cell or cell.count(".") > 1 or "/" in cell or re.search(r"\d[- ]\w", cell) for cell in cells):
-        return None
-    # Whole numbers stay text until all are seen: a float would round a long identifier.
-    return None if all(cell.lstrip("+-").isdecimal() for cell in cells) else pl.Float64()
-
-
-def _bad_line(body: str, dialect: Dialect, width: int) -> str | None:
-    for number, line in enumerate(body.split("\n"), dialect.first_row + 1):
-        if line.count('"') % 2:
-            return f"line {number} opens a quote that it does not close."
-        if line.count(dialect.grid.separator) >= width and any((cells := dialect.grid.cells(line))[width:]):
-            return f"line {number} has {len(cells)} fields, but the table has {width}."
-    return None
 
 
 def _names(header: list[str], width: int, reading: Reading) -> list[str]:

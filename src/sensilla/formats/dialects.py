@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import datetime, timedelta
 
 import polars as pl
@@ -10,22 +10,24 @@ import polars as pl
 from sensilla.data import columns
 from sensilla.data.recordings import Sheet
 from sensilla.errors import SensillaError
+from sensilla.formats.text import Content, decoded, line_end
 
-Parse = Callable[[str], Sheet]
+Parse = Callable[[Content, Collection[int]], Sheet]
 END_OF_HEADER = "***End_of_Header***"
 
 
-def toa5(text: str, parse: Parse) -> list[Sheet]:
+def toa5(content: Content, parse: Parse) -> list[Sheet]:
     """Campbell Scientific's: a line on the logger, then names, units and processing."""
-    _, titles, units, _, body = (*text.split("\n", 4), "", "", "", "")[:5]
-    sheet = parse(f"{titles}\n{body}")
+    text = decoded(content[: line_end(content, 2**20)])
+    sheet, units = parse(content, (0, 2, 3)), text.split("\n", 3)[2]
     cells = next(csv.reader([units], delimiter=text.removeprefix('"').removeprefix("TOA5").removeprefix('"')[0]), [])
     sheet.units = {name: unit for name, unit in zip(sheet.table.columns, cells, strict=False) if unit}
     return [sheet]
 
 
-def lvm(text: str, parse: Parse) -> list[Sheet]:
+def lvm(content: Content, parse: Parse) -> list[Sheet]:
     """LabVIEW's measurement files. Each segment with a header of its own is a recording."""
+    text = decoded(content[:])
     separator = "," if re.search(r"^Separator.Comma", text, re.MULTILINE) else "\t"
     text = re.sub(
         r"(?s)\*\*\*Start_Special\*\*\*.*?\*\*\*End_Special\*\*\*[^\n]*", "", text.partition(END_OF_HEADER)[2]
@@ -37,7 +39,7 @@ def lvm(text: str, parse: Parse) -> list[Sheet]:
     for segment in segments:
         header, _, body = segment.partition(END_OF_HEADER)
         about = {cells[0]: cells[1:] for cells in (line.split(separator) for line in header.split("\n")) if cells[1:]}
-        sheet = parse(body.partition("\n")[2])
+        sheet = parse(body.partition("\n")[2].encode(), ())
         axes = [name for name in sheet.table.columns if name.startswith("X_Value")]
         measured = [name for name in sheet.table.columns if name not in axes]
         sheet.units = dict(zip(measured, filter(None, about.get("Y_Unit_Label", [])), strict=False))
@@ -57,9 +59,11 @@ def lvm(text: str, parse: Parse) -> list[Sheet]:
     return sheets
 
 
-def influx(text: str, parse: Parse) -> list[Sheet]:
+def influx(content: Content, parse: Parse) -> list[Sheet]:
     """InfluxDB's annotated CSV: tables, each with a header, of one reading a row."""
-    blocks = [block for block in re.split(r"(?:^(?:#.*)?\n)+", text, flags=re.MULTILINE) if block.strip()]
+    blocks = [
+        block for block in re.split(r"(?:^(?:#.*)?\n)+", decoded(content[:]), flags=re.MULTILINE) if block.strip()
+    ]
     try:
         tables = [pl.read_csv(block.encode(), infer_schema=False) for block in blocks]
     except pl.exceptions.PolarsError as error:
@@ -79,7 +83,7 @@ def influx(text: str, parse: Parse) -> list[Sheet]:
     return [Sheet(table.select("_time", "_value", *kept, _field=field), layout="long", time="_time")]
 
 
-DIALECTS: dict[re.Pattern[str], Callable[[str, Parse], list[Sheet]]] = {
+DIALECTS: dict[re.Pattern[str], Callable[[Content, Parse], list[Sheet]]] = {
     re.compile(r'"?TOA5"?[,;\t]'): toa5,
     re.compile(r"LabVIEW Measurement"): lvm,
     re.compile(r"#(group|datatype|default),|,result,table,"): influx,

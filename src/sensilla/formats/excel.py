@@ -21,7 +21,7 @@ def read(path: Path, reading: Reading) -> list[Sheet]:
         )
         if words.height:
             try:
-                found[name] = delimited.from_text(_as_text(words, numbers), reading)
+                found[name] = delimited.from_utf8(_as_text(words, numbers).encode(), reading=reading)
             except SensillaError as error:
                 failures.append(f"sheet {name}: {error}")
     if not found:

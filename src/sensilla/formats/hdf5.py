@@ -12,7 +12,7 @@ from sensilla.errors import SensillaError
 from sensilla.formats import FORMATS
 from sensilla.formats.arrays import RATE, from_arrays
 from sensilla.formats.recorded import text, unpacked
-from sensilla.formats.text import MAX_UNPACKED_BYTES
+from sensilla.formats.text import LIMIT, most_unpacked
 
 MAX_DEPTH, MAX_ARRAYS = 32, 100_000
 
@@ -73,14 +73,12 @@ def read_matlab(path: Path, reading: Reading) -> Sheet:
 
 def _datasets(file: Any, follow: bool = False) -> list[tuple[str, Any]]:
     """Every dataset in this file, checked against the limits before any is loaded."""
-    found, size = [], 0
+    found, size, most = [], 0, most_unpacked(Path(file.filename))
     for name, dataset in _walk(file, "", follow, MAX_DEPTH):
         found.append((name, dataset))
         size += dataset.nbytes
-        if len(found) > MAX_ARRAYS or size > MAX_UNPACKED_BYTES:
-            raise SensillaError(
-                f"it is past the limit of {MAX_ARRAYS:,} datasets or {MAX_UNPACKED_BYTES // 2**30} GiB."
-            )
+        if len(found) > MAX_ARRAYS or size > most:
+            raise SensillaError(f"it is past the limit of {MAX_ARRAYS:,} datasets, or unpacks to more than {LIMIT}.")
     return found
 
 

@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 
 from sensilla.data import clock, columns, tracks, units
-from sensilla.data.recordings import CASE, SECONDS, Floats, Ints, Reading, Sheet
+from sensilla.data.recordings import CASE, SECONDS, Reading, Sheet
+from sensilla.data.runs import Floats, Ints
 from sensilla.data.tracks import Track
 from sensilla.errors import SensillaError
 from sensilla.options import names

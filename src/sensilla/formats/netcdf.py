@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from sensilla.data import clock
-from sensilla.data.recordings import Floats, Reading, Sheet
+from sensilla.data.recordings import Reading, Sheet
+from sensilla.data.runs import Floats
 from sensilla.errors import SensillaError, listing
 from sensilla.formats import FORMATS
 from sensilla.formats.recorded import Channel, sheet_of, text, unpacked

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
+from sensilla.data import store
 from sensilla.data.recordings import Reading, Sheet
 from sensilla.formats import FORMATS
 
@@ -12,4 +13,6 @@ from sensilla.formats import FORMATS
 def read(path: Path, reading: Reading) -> list[Sheet]:
     """Parquet tables."""
     with path.open("rb") as stream:  # given a path, polars would take brackets in it for a wildcard
-        return [Sheet(pl.read_parquet(stream))]
+        scan = pl.scan_parquet(stream)
+        rows = scan.select(pl.len()).collect().item()
+        return [Sheet(store.table(scan[part].collect() for part in store.ranges(rows)))]

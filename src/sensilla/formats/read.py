@@ -1,8 +1,10 @@
 """Reading whatever the user names: files, frames or arrays."""
 
+import itertools
 import json
 import os
 from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -11,8 +13,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from sensilla.data import columns, dates, sheets
-from sensilla.data.assemble import assemble
+from sensilla.data import columns, dates, store
+from sensilla.data.assemble import assemble, tidy
 from sensilla.data.recordings import PART, Data, Reading, Sheet
 from sensilla.errors import SensillaError, located
 from sensilla.formats import databases, sources
@@ -23,6 +25,8 @@ from sensilla.formats.text import read_text
 from sensilla.machine import cores
 from sensilla.options import ReadOptions, joined
 
+BATCH_BYTES = 2**26
+
 
 def read(source: Any, options: ReadOptions, remembered: Reading | None = None) -> Data:
     """Reads `source` with the user's options, on top of those that a model remembers."""
@@ -32,25 +36,30 @@ def read(source: Any, options: ReadOptions, remembered: Reading | None = None) -
     items = list(source) if isinstance(source, list | tuple) else [source]
     notes: list[str] = []
     if all(isinstance(item, str) and databases.URL.match(item) for item in items) and items:
-        raw = [_from_database(url, reading) for url in items]
+        ready = [_tidied(_from_database(url, reading), reading) for url in items]
     elif all(isinstance(item, str | os.PathLike) for item in items):
         found = sources.find([os.fspath(item) for item in items], reading.pattern, skip=reading.labels)
-        raw = _from_files(found, reading)
+        ready = _from_files(found, reading)
         reading, notes = reading.model_copy(update={"pattern": found.pattern or reading.pattern}), found.notes
     else:
-        raw = [_from_memory(item, reading) for item in items]
-        for number, sheet in enumerate(raw, 1):
-            sheet.file = f"data {number}" if len(raw) > 1 else "data"
-    ready, widths = [], [sheet.table.width for sheet in raw]
-    for sheet in raw:
-        with located(sheet.file):
-            ready.append(arranged(sheet, reading))
-            sheets.apply_names(ready[-1], reading)
-    are_columns = ready[0].layout != "cases" and reading.layout != "transposed" and len(set(widths)) == 1
-    if are_columns and not raw[0].has_header:  # remembered, so that a file with a column less is noticed
-        reading = reading.model_copy(update={"columns": joined(columns.numbered(widths[0]))})
+        titles = [f"data {number + 1}" for number in range(len(items))] if len(items) > 1 else ["data"]
+        ready = [
+            _tidied(replace(_from_memory(item, reading), file=title), reading)
+            for item, title in zip(items, titles, strict=True)
+        ]
+    first, widths = ready[0], {sheet.stored_columns for sheet in ready}
+    if first.layout != "cases" and reading.layout != "transposed" and len(widths) == 1 and not first.has_header:
+        # Remembered, so that a file with a column less is noticed.
+        reading = reading.model_copy(update={"columns": joined(columns.numbered(first.stored_columns))})
     data = assemble(ready, reading, _labels(reading.labels, reading) if reading.labels else None)
     return replace(data, notes=notes + data.notes, source=(source, options))
+
+
+def _tidied(sheet: Sheet, reading: Reading) -> Sheet:
+    sheet.stored_columns = sheet.table.width
+    with located(sheet.file):
+        tidy(sheet := arranged(sheet, reading), reading)
+    return sheet
 
 
 def _again(data: Data, options: ReadOptions, remembered: Reading | None) -> Data:
@@ -66,19 +75,40 @@ def _again(data: Data, options: ReadOptions, remembered: Reading | None) -> Data
 
 
 def _from_files(found: sources.Found, reading: Reading) -> list[Sheet]:
+    def sheets_in(path: str) -> list[Sheet]:
+        own = read_file(Path(path), reading, shown=path)
+        for sheet in own:
+            sheet.file, sheet.fields = f"{path}/{sheet.member}" if sheet.member else path, dict(found.files[path])
+        return [_tidied(sheet, reading) for sheet in own]
+
+    raw, shelf, paths = [], store.Shelf(), list(found.files)
     with ThreadPoolExecutor(cores()) as pool:
-        loaded = list(pool.map(lambda path: read_file(Path(path), reading, shown=path), found.files))
-    raw = [
-        replace(sheet, file=f"{path}/{sheet.member}" if sheet.member else path, fields=dict(found.files[path]))
-        for path, own in zip(found.files, loaded, strict=True)
-        for sheet in own
-    ]
+        for batch in _batches(paths):
+            # A lone file is read on this thread, where Ctrl-C can stop it.
+            for sheet in itertools.chain(*(pool.map if len(batch) > 1 else map)(sheets_in, batch)):
+                shelf.add(sheet.table)
+                raw.append(replace(sheet, table=pl.DataFrame()))
+    for sheet, table in zip(raw, shelf.tables, strict=True):
+        sheet.table = table
     if len({sheet.file for sheet in raw}) < len(raw):
         parts: Counter[str] = Counter()
         for sheet in raw:
             parts[sheet.file] += 1
             sheet.fields[PART] = parts[sheet.file]
     return raw
+
+
+def _batches(paths: list[str]) -> Iterator[list[str]]:
+    """As many files at a time as may safely be in memory together."""
+    batch: list[str] = []
+    size = 0
+    for path in paths:
+        if batch and (size := size + os.path.getsize(path)) > BATCH_BYTES:
+            yield batch
+            batch = []
+        size = size if batch else os.path.getsize(path)
+        batch.append(path)
+    yield batch
 
 
 def _from_database(url: str, reading: Reading) -> Sheet:

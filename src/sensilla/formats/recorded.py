@@ -10,7 +10,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from sensilla.data import columns, tracks
-from sensilla.data.recordings import SECONDS, Floats, Sheet, gathered
+from sensilla.data.recordings import SECONDS, Sheet, gathered
+from sensilla.data.runs import Floats
 from sensilla.data.tracks import Track
 from sensilla.errors import SensillaError
 

@@ -1,13 +1,14 @@
 """A model in torch: scaling, weighted members, and the objective's decision."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sensilla.data.recordings import Floats
+from sensilla.data.runs import Floats
+from sensilla.data.signals import moments
 from sensilla.networks import Encoder, Pool
 
 
@@ -42,14 +43,12 @@ class Scaling(nn.Module):
         self.register_buffer("gain", torch.ones(channels, 1))
 
     @classmethod
-    def of(cls, values: Floats) -> "Scaling":
+    def of(cls, blocks: Iterable[Floats]) -> "Scaling":
         """For training samples [sample, channel]. A channel that never moves gets no say."""
-        scaling = cls(values.shape[1])
-        for place, channel in enumerate(values.T):
-            readings = channel[~np.isnan(channel)].astype(np.float64)
-            mean, deviation = (readings.mean(), readings.std()) if len(readings) else (0.0, 0.0)
-            scaling.mean[place] = float(mean)
-            scaling.gain[place] = float(1 / deviation) if deviation > max(2e-7 * abs(mean), 1e-30) else 0.0
+        mean, deviation = moments(blocks)
+        scaling, moves = cls(len(mean)), deviation > np.maximum(2e-7 * np.abs(mean), 1e-30)
+        scaling.mean[:, 0] = torch.from_numpy(mean)
+        scaling.gain[:, 0] = torch.from_numpy(np.divide(1, deviation, out=np.zeros_like(mean), where=moves))
         return scaling
 
     def forward(self, signal: Tensor) -> Tensor:

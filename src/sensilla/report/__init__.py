@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sensilla.data.recordings import Floats
+from sensilla.data.runs import Floats
 from sensilla.files import replacing
 
 

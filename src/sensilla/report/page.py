@@ -7,7 +7,9 @@ import numpy as np
 import polars as pl
 from plotly.offline import get_plotlyjs
 
-from sensilla.data.recordings import Data, Floats, changes, spans
+from sensilla.data import store
+from sensilla.data.recordings import Data
+from sensilla.data.runs import Floats
 from sensilla.report.text import render
 
 MOST_POINTS, MOST_LINES, MOST_RECORDINGS = 1500, 12, 12
@@ -26,15 +28,22 @@ def render_report(summary: dict[str, Any], mistakes: list[tuple[dict[str, Any], 
 
 def render_recordings(data: Data, channels: list[str]) -> str:
     """Some recordings, evenly picked, with each channel on its own axis."""
-    low, high = spans(changes(data.recording))
+    low, high = data.recording.low, data.recording.high
     drawn = []
     for index in np.unique(np.linspace(0, len(low) - 1, MOST_RECORDINGS).astype(int)).tolist():
         table = data.table[int(low[index]) : int(high[index])]
-        axis = table[data.time].to_numpy() if data.time else np.arange(1, table.height + 1)
-        signal = table.select(channels[:MOST_LINES]).cast(pl.Float64).to_numpy().T
+        rows = _telling_rows(table.select(channels[:MOST_LINES]))
+        axis = table[data.time].gather(rows).to_numpy() if data.time else rows + 1
+        signal = table.select(channels[:MOST_LINES])[rows].cast(pl.Float64).to_numpy().T
         drawn.append({"name": data.recording_names[index], "lines": _lines(channels, signal, axis)})
     values = {"drawn": drawn, "total": len(low), "channels": channels, "axis": html.escape(data.time or "row")}
     return render("recordings.html", values | {"plotly": get_plotlyjs()})
+
+
+def _telling_rows(table: pl.DataFrame) -> np.ndarray:
+    """The extremes of each block, for a table that may not fit in memory."""
+    blocks = ((part.start, table[part].cast(pl.Float64)) for part in store.ranges(table.height))
+    return np.unique(np.concatenate([low + _extremes(own.to_numpy()) for low, block in blocks for own in block]))
 
 
 def _lines(channels: list[str], signal: Floats, axis: np.ndarray) -> list[dict[str, Any]]:

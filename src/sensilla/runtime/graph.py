@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnxruntime
 
-from sensilla.data.recordings import Floats
+from sensilla.data.runs import Floats
 from sensilla.data.windows import Windows
 from sensilla.machine import cores
 from sensilla.tasks import Outputs

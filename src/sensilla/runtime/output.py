@@ -1,8 +1,12 @@
 """Writing predictions as CSV, Parquet or JSON Lines."""
 
+import itertools
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from sensilla.errors import SensillaError
 from sensilla.files import check_writable, replacing
@@ -16,14 +20,29 @@ def check_destination(path: Path) -> None:
         raise SensillaError(f"-o {path}: the name must end in .csv, .parquet or .jsonl.")
 
 
-def write(table: pl.DataFrame, path: Path) -> None:
+def write(chunks: Iterable[pl.DataFrame], path: Path) -> None:
     with replacing(path) as stream:
         if path.suffix.lower() == ".parquet":
-            table.write_parquet(stream)
-        elif path.suffix.lower() in (".jsonl", ".ndjson"):
-            table.write_ndjson(stream)
+            _write_parquet(iter(chunks), stream)
         else:
-            for_spreadsheets(table).write_csv(stream)
+            is_json = path.suffix.lower() in (".jsonl", ".ndjson")
+            stream.writelines(map(str.encode, (own.write_ndjson() for own in chunks) if is_json else as_csv(chunks)))
+
+
+def _write_parquet(chunks: Iterator[pl.DataFrame], stream: BinaryIO) -> None:
+    first = next(chunks)
+    source = register_io_source(lambda *_: itertools.chain([first], chunks), schema=first.schema)
+    source.sink_parquet(stream)
+
+
+def as_csv(chunks: Iterable[pl.DataFrame]) -> Iterator[str]:
+    return (for_spreadsheets(chunk).write_csv(include_header=not number) for number, chunk in enumerate(chunks))
+
+
+def as_json(chunks: Iterable[pl.DataFrame]) -> Iterator[str]:
+    for number, chunk in enumerate(chunks):
+        yield ("," if number else "[") + chunk.write_json()[1:-1]
+    yield "]\n"
 
 
 def for_spreadsheets(table: pl.DataFrame) -> pl.DataFrame:

@@ -1,17 +1,18 @@
 """From new data to answers, with what the model file remembers."""
 
 import logging
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from sensilla.data import channels, signals, windows
+from sensilla.data import align, channels, signals, windows
 from sensilla.data.examples import SIGNAL, locate
-from sensilla.data.recordings import Data, Ints, spans
-from sensilla.data.signals import Signals
-from sensilla.data.windows import Windows, WindowSpec
+from sensilla.data.recordings import Data
+from sensilla.data.runs import Ints
+from sensilla.data.windows import Grid, Windows, WindowSpec
 from sensilla.errors import SensillaError, count, listing
 from sensilla.formats.read import read
 from sensilla.options import PredictOptions, joined, samples
@@ -45,13 +46,16 @@ class Predictor:
         hop = samples(options.hop, self.spec.rate, "--hop") if options.hop else self.spec.hop
         return data, self.spec.model_copy(update={"hop": hop if options.hop or data.layout == "series" else None})
 
-    def predict(self, source: Any, options: PredictOptions) -> pl.DataFrame:
-        data, spec = self.read(source, options)
-        measured, cut, notes = cut_data(data, spec)
+    def predict(self, data: Data, spec: WindowSpec) -> Iterator[pl.DataFrame]:
+        """The answers, a chunk at a time."""
+        grid, notes = cut_data(data, spec)
         for note in [*data.notes, *notes]:
             log.warning(note)
         whole = spec.hop is None
-        return locate(data, measured, cut, whole).hstack(self.task.columns(self.run(cut, whole)))
+        return (
+            locate(data, grid.signals, cut, whole).hstack(self.task.columns(self.run(cut, whole)))
+            for cut in grid.chunks()
+        )
 
     def predict_array(self, array: NDArray[Any]) -> pl.DataFrame:
         """The same rows as `predict` gives, without building a table of the samples first."""
@@ -69,7 +73,7 @@ class Predictor:
     def run_array(self, array: NDArray[Any]) -> Outputs:
         """The graph's outputs for each case of [case, channel, time], or each window of [time, channel]."""
         is_a_batch = array.shape[1:] == self._shape and 0 < len(array) <= 16 and array.dtype.kind == "f"
-        if is_a_batch and self.reads_plainly and abs(array).max() < signals.LARGEST_READING:
+        if is_a_batch and self.reads_plainly and abs(array).max() < align.LARGEST_READING:
             return self.graph({SIGNAL: array})
         return self.run(*self._cut_array(array))
 
@@ -82,10 +86,9 @@ class Predictor:
         hop = None if array.ndim == 3 else self.spec.hop
         is_padded = hop is None and np.isnan(values[length - 1 :: length]).all(axis=1).any()
         if is_padded or not self.reads_plainly:
-            return cut_data(*self.read(array, PredictOptions()))[1], hop is None
-        starts = np.zeros(len(values), bool)
-        starts[::length] = True
-        cut = windows.cut(signals.held(values, starts, self.spec.channels), self.spec.window, hop)
+            return cut_data(*self.read(array, PredictOptions()))[0].cut(slice(None)), hop is None
+        held = signals.held(values, np.arange(0, len(values), length), self.spec.channels)
+        cut = Grid(held, self.spec.window, hop).cut(slice(None))
         if not len(cut):
             raise too_short(self.spec.window, length)
         return cut, hop is None
@@ -106,15 +109,13 @@ class Predictor:
             )
 
 
-def cut_data(data: Data, spec: WindowSpec) -> tuple[Signals, Windows, list[str]]:
-    """Every window of the data, and notes on what was changed or left out to make them."""
+def cut_data(data: Data, spec: WindowSpec) -> tuple[Grid, list[str]]:
+    """The data's windows, and notes on what was changed or left out to make them."""
     data, converted = channels.in_units(data, spec.channels, spec.units)
-    measured = signals.from_data(data, spec.channels, spec.rate)
-    cut = windows.cut(measured, spec.window, spec.hop)
-    low, high = spans(measured.stretch_starts)
-    if not len(cut):
-        raise too_short(spec.window, int((high - low).max()))
-    return measured, cut, converted + measured.notes + windows.left_out(measured, cut, spec.hop)
+    grid = Grid(signals.from_data(data, spec.channels, spec.rate), spec.window, spec.hop)
+    if next(grid.chunks(), None) is None:
+        raise too_short(spec.window, int(grid.signals.stretches.lengths.max()))
+    return grid, converted + grid.signals.notes + grid.left_out()
 
 
 def too_short(window: int, longest: int) -> SensillaError:

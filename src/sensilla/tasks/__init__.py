@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from sensilla.data.recordings import Floats, Ints
+from sensilla.data.runs import Floats, Ints, Runs
 from sensilla.errors import SensillaError
 from sensilla.parts import Registry
 
@@ -42,7 +42,7 @@ class Task(BaseModel, ABC, frozen=True, defer_build=True):
 
     @classmethod
     @abstractmethod
-    def strata(cls, column: pl.Series) -> Ints:
+    def strata(cls, column: pl.Series) -> Runs:
         """What a split should spread over its sides, with -1 where there is no target."""
 
     @classmethod

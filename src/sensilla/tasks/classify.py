@@ -8,9 +8,8 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from sensilla.data import columns
-from sensilla.data.recordings import Floats, Ints, changes, codes
-from sensilla.data.windows import count_between
+from sensilla.data import columns, store
+from sensilla.data.runs import Floats, Ints, Runs, codes
 from sensilla.errors import SensillaError, count, listing
 from sensilla.tasks import TASKS, Outputs, Scores, Task, metrics
 
@@ -29,7 +28,9 @@ class Classify(Task, frozen=True):
     def suits(cls, column: pl.Series) -> bool:
         if not column.dtype.is_numeric():
             return True
-        return column.n_unique() <= (MAX_NUMBERED_CLASSES if columns.is_whole(column) else 8)
+        return len(store.distinct(column, MAX_NUMBERED_CLASSES)) <= (
+            MAX_NUMBERED_CLASSES if columns.is_whole(column) else 8
+        )
 
     @classmethod
     def tidy(cls, column: pl.Series) -> tuple[pl.Series, list[str]]:
@@ -42,22 +43,21 @@ class Classify(Task, frozen=True):
         if not others:
             return column, []
         pairs = listing(f"{name!r} as {first!r}" for name, first in others.items())
-        return column.replace(others), [f"Read the class {pairs}."]
+        return store.column(lambda own: own.replace(others), column), [f"Read the class {pairs}."]
 
     @classmethod
-    def strata(cls, column: pl.Series) -> Ints:
-        return codes(column)
+    def strata(cls, column: pl.Series) -> Runs:
+        return Runs.of(column)
 
     @classmethod
     def per_window(cls, column: pl.Series, start: Ints, end: Ints) -> pl.Series:
         """The majority class. 'No label' takes part in the vote."""
-        kinds = codes(column)
-        chosen = start.copy()
-        mixed = np.flatnonzero(count_between(changes(kinds), start + 1, end))
+        kinds, chosen = Runs.of(column), start.copy()
+        mixed = np.flatnonzero(kinds.place(start) != kinds.place(end - 1))
         best = np.zeros(len(mixed), np.int64)
-        for kind in np.unique(kinds)[::-1] if len(mixed) else []:
-            votes = count_between(kinds == kind, start[mixed], end[mixed])
-            chosen[mixed[votes > best]] = np.argmax(kinds == kind)
+        for kind in np.unique(kinds.values)[::-1] if len(mixed) else []:
+            votes = kinds.holding(kinds.values == kind).total(start[mixed], end[mixed])
+            chosen[mixed[votes > best]] = kinds.low[np.argmax(kinds.values == kind)]
             best = np.maximum(best, votes)
         return column.gather(chosen)
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from sensilla.data.recordings import Floats, Ints, Mask
+from sensilla.data.runs import Floats, Ints, Mask
 
 
 def confusion(actual: Ints, predicted: Ints, classes: int) -> Ints:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sensilla.data.recordings import Floats, Ints
+from sensilla.data.runs import Floats, Ints
 from sensilla.data.windows import Windows
 
 SPEEDS_PER_DRAW = 12

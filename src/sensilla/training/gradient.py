@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sensilla.data.recordings import Ints
+from sensilla.data.runs import Ints
 from sensilla.errors import SensillaError
 from sensilla.networks import Recipe
 from sensilla.objectives.model import Member

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sensilla.budget import NEVER, Deadline
-from sensilla.data.recordings import Ints
+from sensilla.data.runs import Ints
 from sensilla.data.windows import Windows
 from sensilla.objectives import Objective
 from sensilla.objectives.model import Member, Scaling

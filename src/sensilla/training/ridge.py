@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sensilla.data.recordings import Ints
+from sensilla.data.runs import Ints
 from sensilla.objectives.model import Member
 from sensilla.training.job import HeldOut, Job, Turn, in_batches
 

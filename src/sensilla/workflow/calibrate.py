@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from sensilla.data.recordings import codes
+from sensilla.data.runs import codes
 from sensilla.objectives.model import Ensemble
 from sensilla.runtime.modelfile import MemberSpec
 from sensilla.training import hardware

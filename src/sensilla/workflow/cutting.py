@@ -6,7 +6,8 @@ import numpy as np
 
 from sensilla.data import windows
 from sensilla.data.examples import Examples
-from sensilla.data.recordings import Data, Ints, Mask, changes, spans
+from sensilla.data.recordings import Data
+from sensilla.data.runs import Ints, Runs, in_step
 from sensilla.data.splits import TEST, TRAIN, Pool
 from sensilla.data.windows import WindowSpec
 from sensilla.errors import SensillaError, count
@@ -16,27 +17,25 @@ from sensilla.runtime.predictor import too_short
 LONG_RECORDING = 512  # recordings with one label each that are usually shorter than this are cases
 
 
-def window_and_hop(
-    data: Data, pool: Pool, training: Mask, rate: float | None, options: FitOptions
-) -> tuple[int, int | None]:
+def window_and_hop(data: Data, pool: Pool, rate: float | None, options: FitOptions) -> tuple[int, int | None]:
     """What the user gave, or else what the training side suggests. No hop means whole cases."""
     window = samples(options.window, rate, "--window") if options.window else None
     hop = samples(options.hop, rate, "--hop") if options.hop else None
-    low, high = spans(pool.stretch_starts)
-    run_low, run_high = spans(pool.stretch_starts | changes(pool.stratum))
-    kept = training[run_low] & (pool.stratum[run_low] >= 0)
+    stretches, training = pool.stretch.merged(), pool.runs(pool.side >= TRAIN)
+    labels, _ = in_step([pool.runs(pool.stratum), stretches])
+    kept = training[labels.low] & (labels.values >= 0)
     if not kept.any():
         raise SensillaError("no row on the training side has a target.")
-    runs, longest = (run_high - run_low)[kept], int((high - low).max())
-    one_label_each = len(run_low) == len(low) == len(data.recordings)
+    runs, longest = labels.lengths[kept], int(stretches.lengths.max())
+    one_label_each = len(labels.low) == len(stretches.low) == len(data.recordings)
     are_cases = data.reading.layout == "cases" or data.layout != "series"
     if hop is None and (
         are_cases or (one_label_each and window is None and len(runs) >= 8 and np.median(runs) < LONG_RECORDING)
     ):
-        lengths = (high - low)[training[low]]
+        lengths = stretches.lengths[training[stretches.low]]
         window = window or int(min(lengths.max(), 4 * np.median(lengths)))
     else:
-        window = window or windows.choose_length(runs, pool.stratum[run_low][kept])
+        window = window or windows.choose_length(runs, labels.values[kept])
         if window < windows.SHORTEST_WINDOW and not options.window:
             raise SensillaError(
                 f"the target holds for only {count(int(np.median(runs)), 'row')} at a time, too few for a window. "
@@ -68,13 +67,12 @@ def check_windows(side: Ints, spec: WindowSpec, needs_test: bool) -> None:
         )
 
 
-def with_runs(training: Examples, fold: Ints, stratum: Ints, whole: bool) -> Examples:
+def with_runs(training: Examples, fold: Ints, stratum: Runs, whole: bool) -> Examples:
     """Adds the fold, and the bounds within which augmentation may move a window without changing its label."""
     cut = training.windows
     low, high = cut.low, cut.high
     if not whole:
-        run_low, run_high = spans(changes(stratum))
-        run = np.searchsorted(run_low, cut.start, "right") - 1
+        run_low, run_high, run = stratum.low, stratum.high, stratum.place(cut.start)
         inside = cut.end <= run_high[run]
         low = np.where(inside, np.maximum(low, run_low[run]), cut.start)
         high = np.where(inside, np.minimum(high, run_high[run]), cut.end)

@@ -5,8 +5,9 @@ from typing import Any
 
 import polars as pl
 
-from sensilla.data import channels, clock, columns, health, signals
-from sensilla.data.recordings import Data, changes, codes, spans
+from sensilla.data import channels, clock, columns, health, signals, store
+from sensilla.data.recordings import Data
+from sensilla.data.runs import Runs
 from sensilla.options import names
 from sensilla.workflow.sides import group_columns
 
@@ -21,7 +22,7 @@ def describe(data: Data) -> dict[str, Any]:
     except channels.NoChannelsError as error:
         inputs, notes = [], [f"Nothing was measured: {error}"]
     shown = [column.name for column in data.table if column.name in inputs or _is_measured(data, column, target)]
-    measured = data.table.select(shown).cast(pl.Float64)
+    measured = data.table.select(shown)
     faults, findings = health.check(data, shown)
     return {
         "layout": data.layout,
@@ -36,9 +37,9 @@ def describe(data: Data) -> dict[str, Any]:
                 "unit": data.units.get(column.name),
                 "input": column.name in inputs,
                 "faults": faults[column.name],
-                "lowest": column.min(),
+                "lowest": _number(column.min()),
                 "mean": column.mean(),
-                "highest": column.max(),
+                "highest": _number(column.max()),
                 "missing": column.null_count(),
             }
             for column in measured
@@ -47,6 +48,10 @@ def describe(data: Data) -> dict[str, Any]:
         "recordings": _recordings(data, measured),
         "notes": data.notes + notes + findings,
     }
+
+
+def _number(value: Any) -> float | None:
+    return None if value is None else float(value)
 
 
 def _is_measured(data: Data, column: pl.Series, target: str | None) -> bool:
@@ -62,17 +67,16 @@ def _is_measured(data: Data, column: pl.Series, target: str | None) -> bool:
 def _recordings(data: Data, measured: pl.DataFrame) -> list[dict[str, Any]]:
     """A file of cases is one entry, whose rows are its cases."""
     are_series = data.layout == "series"
-    begins = changes(data.recording if are_series else codes(data.table["file"]))
-    low, high = spans(begins)
-    firsts = measured.group_by(pl.Series("__entry", begins.cumsum()), maintain_order=True).agg(
-        pl.all().drop_nulls().first()
-    )
+    units = data.recording if are_series else Runs.of(data.table["file"])
+    low, high = units.low, units.high
+    firsts = [
+        [_number(own[a:b].first(ignore_nulls=True)) for own in measured]
+        for a, b in zip(low.tolist(), high.tolist(), strict=True)
+    ]
     heads = data.table.select("file", *data.keys)[low].to_dicts()
     starts = data.table[data.time].gather(low).to_list() if data.time else [None] * len(low)
     unit, entries = clock.unit_in_seconds(data.time or "", data.units), []
-    for head, start, first, begin, end in zip(
-        heads, starts, firsts.rows() or [(0,)] * len(low), low, high, strict=True
-    ):
+    for head, start, first, begin, end in zip(heads, starts, firsts, low, high, strict=True):
         index = int(data.recording[begin])
         recording = data.recordings[index]
         entries.append(
@@ -86,7 +90,7 @@ def _recordings(data: Data, measured: pl.DataFrame) -> list[dict[str, Any]]:
                 "gaps": [{"row": gap.row, "seconds": gap.seconds} for gap in recording.gaps],
                 "channels": [
                     {"name": name, "unit": data.units.get(name), "first": value}
-                    for name, value in zip(measured.columns, first[1:], strict=True)
+                    for name, value in zip(measured.columns, first, strict=True)
                 ],
             }
         )
@@ -100,7 +104,11 @@ def _labels(data: Data, target: str | None, inputs: list[str]) -> dict[str, list
     balance = {}
     for name in [target] if target else likely:
         column = data.table[name]
-        if not column.dtype.is_nested() and 0 < column.drop_nulls().n_unique() <= MOST_LABELS:
-            counts = columns.as_names(column).alias("value").value_counts(name="rows")
+        if (
+            not column.dtype.is_nested()
+            and 0 < len(store.distinct(column, MOST_LABELS + 1).drop_nulls()) <= MOST_LABELS
+        ):
+            runs = column.rle().struct.unnest()
+            counts = runs.group_by(columns.as_names(runs["value"])).agg(rows=pl.col("len").cast(pl.Int64).sum())
             balance[name] = counts.sort("rows", "value", descending=[True, False]).to_dicts()
     return balance

@@ -17,12 +17,11 @@ def examples(
     data: Data, signals: Signals, windows: Windows, whole: bool, task: type[Task], target: pl.Series, group: str | None
 ) -> tuple[Examples, list[str]]:
     """The windows that have a target, with their group and recording."""
-    per_sample = target if signals.source_rows is None else target.gather(signals.source_rows)
-    truth = task.per_window(per_sample, windows.start, windows.high if whole else windows.end)
     rows = signals.rows(windows.start)
+    truth = task.per_window(target, rows, signals.rows((windows.high if whole else windows.end) - 1) + 1)
     facts = pl.DataFrame({"truth": truth, "recording": data.recording_names.gather(data.recording[rows])})
     if group:
-        facts = facts.with_columns(group=group_values(data, group).gather(rows))
+        facts = facts.with_columns(group=group_values(data, group, rows))
     everything = Examples(locate(data, signals, windows, whole), {SIGNAL: windows}, facts)
     if truth.null_count() == len(truth):
         raise SensillaError(f"no window has a value of {target.name} for most of its length. Try a shorter --window.")
@@ -39,7 +38,7 @@ def for_scoring(data: Data, spec: WindowSpec, task: Task, group: str | None) -> 
             "Add it with --labels or a pattern, or name another with --target."
         )
     target, tidied = task.tidy(data.table[columns.find(name, data.table.columns, "--target")])
-    signals, windows, notes = cut_data(data, spec)
+    grid, notes = cut_data(data, spec)
     group = group and columns.match(group, data.table.columns)
-    found, unlabelled = examples(data, signals, windows, spec.hop is None, type(task), target, group)
-    return found, [*data.notes, *tidied, *notes, *unlabelled]
+    found, unlabelled = examples(data, grid.signals, grid.cut(), spec.hop is None, type(task), target, group)
+    return found, [*data.notes, *tidied, *notes, *grid.thinned(), *unlabelled]

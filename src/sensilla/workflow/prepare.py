@@ -7,12 +7,13 @@ import numpy as np
 import polars as pl
 
 from sensilla import tasks
-from sensilla.data import channels, columns, fingerprints, signals, splits, windows
+from sensilla.data import channels, columns, fingerprints, signals, splits
 from sensilla.data.examples import Examples
-from sensilla.data.recordings import Data, Ints, changes, codes
+from sensilla.data.recordings import Data
+from sensilla.data.runs import Ints, Runs
 from sensilla.data.signals import Signals
 from sensilla.data.splits import TEST, TRAIN, UNUSED, Pool
-from sensilla.data.windows import WindowSpec
+from sensilla.data.windows import Grid, WindowSpec
 from sensilla.errors import SensillaError, listing
 from sensilla.options import FitOptions
 from sensilla.runtime.modelfile import TrainedOn
@@ -48,41 +49,43 @@ def prepare(
     inputs, input_notes = channels.choose(data, target.name, group)
     rate = signals.usual_rate(data)
     measured = signals.from_data(data, inputs, rate)
-    pool, overlaps = _pool(data, measured, strata, group)
+    pool, overlaps = _pool(data, measured, strata, group, fixed)
     if overlaps.size:
         notes.append(f"{len(np.unique(overlaps)):,} cases overlap or repeat others. The split keeps those together.")
 
-    side = measured.per_sample(fixed)
     drawn = hold_out and test_data is None and not options.test
     if drawn:
-        side, test_by = sides.draw_test(pool, side, group, rng)
+        pool, test_by = sides.draw_test(pool, group, rng)
     else:
-        test_by = sides.unit_kept_whole(pool, side == TEST, side >= TRAIN)
+        test_by = sides.unit_kept_whole(pool, pool.side == TEST, pool.side >= TRAIN)
     if test_data is not None and group and not columns.match(group, test_data.table.columns):
         test_by = "recording"
         notes.append(f"The test data has no column {group}, so whether each {group} is new was not checked.")
-    window, hop = cutting.window_and_hop(data, pool, side >= TRAIN, rate, options)
+    window, hop = cutting.window_and_hop(data, pool, rate, options)
     spec = WindowSpec(
         channels=inputs, units=[data.units.get(name) for name in inputs], rate=rate, window=window, hop=hop
     )
-    side, valid_by = sides.draw_folds(pool, side, cross_fit, rng)
+    pool, valid_by = sides.draw_folds(pool, cross_fit, rng)
     if hop is None and valid_by == "time" and not pool.are_cases:
         raise SensillaError("there are too few cases to split: most classes need three or more.")
-    side = splits.leave_gaps(side, pool.stretch_starts, window if hop else 0)
-    side = splits.without_overlaps(side, overlaps, pool.stretch_starts)
+    pool = splits.without_overlaps(splits.leave_gaps(pool, window if hop else 0), overlaps)
+    side = pool.runs(pool.side)
 
-    cut = windows.cut(replace(measured, stretch_starts=pool.stretch_starts | changes(side)), window, hop)
+    grid = Grid(replace(measured, starts=np.union1d(pool.stretch.merged().low, side.low)), window, hop)
+    cut = grid.cut()
     cut = cut[side[cut.start] != UNUSED]
     cutting.check_windows(side[cut.start], spec, needs_test=drawn or bool(options.test))
     examples, unlabelled = labelled.examples(data, measured, cut, hop is None, kind, target, group)
     part = side[examples.windows.start]
     cutting.check_windows(part, spec, needs_test=drawn or bool(options.test))
-    training = cutting.with_runs(examples[part >= TRAIN], part[part >= TRAIN], pool.stratum, whole=hop is None)
+    training = cutting.with_runs(
+        examples[part >= TRAIN], part[part >= TRAIN], pool.runs(pool.stratum), whole=hop is None
+    )
     task, task_notes = kind.learn(training.facts["truth"].alias(target.name))
     test = examples[part == TEST] if (part == TEST).any() else None
     split = sides.describe(data, measured, Sides(side, test_by, valid_by, drawn), group)
     notes = [*data.notes, *notes, *group_notes, *input_notes, *measured.notes, *unlabelled, *task_notes]
-    notes += windows.left_out(measured, windows.cut(measured, window, hop), hop)
+    notes += Grid(measured, window, hop).left_out() + grid.thinned()
     if test_data is not None:
         test, test_notes = labelled.for_scoring(test_data, spec, task, group)
         split["test"] = _test_names(test_data, test)
@@ -93,13 +96,14 @@ def prepare(
     return Prepared(task_name, task, spec, training, test, trained_on, valid_by == "time", drawn, split, notes)
 
 
-def _pool(data: Data, measured: Signals, strata: Ints, group: str | None) -> tuple[Pool, Ints]:
+def _pool(data: Data, measured: Signals, strata: Runs, group: str | None, side: Runs) -> tuple[Pool, Ints]:
     """What the split works on, and the pairs of cases that overlap."""
-    groups = measured.per_sample(codes(sides.group_values(data, group))) if group else None
-    starts = measured.stretch_starts | (changes(groups) if groups is not None else False)
-    overlaps = fingerprints.overlaps(measured.values, starts) if data.layout == "cases" else np.zeros((2, 0), int)
-    units = splits.chains(overlaps, starts) if overlaps.size else measured.per_sample(data.recording)
-    return Pool(measured.per_sample(strata), groups, units, starts, are_cases=data.layout != "series"), overlaps
+    groups = measured.per_sample(Runs.of(data.table[group])) if group else None
+    stretches = Runs.numbered(np.union1d(measured.starts, groups.low if groups else [0]), len(measured.values))
+    overlaps = fingerprints.overlaps(measured.values, stretches) if data.layout == "cases" else np.zeros((2, 0), int)
+    units = splits.chains(overlaps, stretches) if overlaps.size else measured.per_sample(data.recording)
+    strata, side = measured.per_sample(strata), measured.per_sample(side)
+    return Pool.of(stretches, strata, units, groups, side, are_cases=data.layout != "series"), overlaps
 
 
 def _target(data: Data, options: FitOptions) -> tuple[str, pl.Series, list[str]]:
@@ -131,7 +135,7 @@ def _test_names(data: Data, test: Examples) -> list[Any]:
 
 def _giveaways(training: Examples, inputs: list[str], kind: type[Task]) -> list[str]:
     """Points out a channel of which one reading nearly tells the target, by its nearest neighbour in another fold."""
-    strata, fold = kind.strata(training.facts["truth"]), training.facts["fold"].to_numpy()
+    strata, fold = kind.strata(training.facts["truth"]).spread(), training.facts["fold"].to_numpy()
     cut, held = training.windows, fold == fold.max()
     if held.sum() < 10 or np.bincount(strata[held]).max() > 0.9 * held.sum():
         return []

@@ -9,7 +9,7 @@ import polars as pl
 from sensilla.budget import NEVER, Deadline
 from sensilla.data import columns, fingerprints
 from sensilla.data.examples import Examples
-from sensilla.data.recordings import Ints, Mask, codes
+from sensilla.data.runs import Ints, Mask, codes
 from sensilla.errors import count, listing
 from sensilla.options import PredictOptions
 from sensilla.report import Excerpt, Report
@@ -43,7 +43,7 @@ def score(
     clusters = _clusters(examples, whole, group)
     unit = next(iter(clusters))
     scores = task.score(
-        truth, outputs, list(clusters.values()), len(cut) if whole else cut.covered().sum() / cut.length
+        truth, outputs, list(clusters.values()), len(cut) if whole else cut.covered().total() / cut.length
     )
     notes = list(scores.notes)
     if len(examples) < total:

@@ -1,13 +1,14 @@
 """The split of one data set: the user's conditions, what is drawn, and the words for both."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from sensilla.data import columns, splits, sql
-from sensilla.data.recordings import Data, Ints, Mask, changes, codes, spans
+from sensilla.data import columns, splits, sql, store
+from sensilla.data.recordings import Data
+from sensilla.data.runs import Ints, Mask, Runs, changes, in_step
 from sensilla.data.signals import Signals
 from sensilla.data.splits import TEST, TRAIN, UNUSED, Pool, Unit
 from sensilla.errors import SensillaError, listing
@@ -16,7 +17,7 @@ from sensilla.options import FitOptions
 
 @dataclass(frozen=True)
 class Sides:
-    side: Ints  # [sample]
+    side: Runs  # of samples
     test_by: Unit
     valid_by: Unit
     drawn: bool  # the test side was not the user's choice
@@ -34,7 +35,9 @@ def group_columns(data: Data, target: str | None) -> list[str]:
     plain = [
         column.name
         for column in data.table
-        if column.name != target and columns.names_things(column, columns.GROUP) and column.drop_nulls().n_unique() > 1
+        if column.name != target
+        and columns.names_things(column, columns.GROUP)
+        and len(store.distinct(column, 2).drop_nulls()) > 1
     ]
     steady = [name for name in plain if data.layout != "series" or not _flickers(data.table[name])]
     return sorted(steady, key=lambda name: getattr(columns.GROUP.fullmatch(name), "lastindex", 0))
@@ -45,22 +48,23 @@ def _flickers(column: pl.Series) -> bool:
 
 
 def choose_group(
-    data: Data, test_data: Data | None, target: str, strata: Ints, fixed: Ints
+    data: Data, test_data: Data | None, target: str, strata: Runs, fixed: Runs
 ) -> tuple[str | None, list[str]]:
     """A group that the split can keep whole. One that was only guessed gives way, with a note."""
     notes, candidates = [], group_columns(data, target)
     for group in candidates:
-        values = group_values(data, group)
-        if (nameless := values.is_null().to_numpy() & (strata >= 0)).any():
-            row = int(nameless.argmax())
+        units, stratum, side = in_step([Runs.of(data.table[group]), strata, fixed])
+        values = group_values(data, group, units.low)
+        if (nameless := values.is_null().to_numpy() & (stratum.values >= 0)).any():
+            row = int(units.low[nameless.argmax()])
             raise SensillaError(
                 f"{data.table['file'][row]}: row {data.table['row'][row]} has no {group}. "
                 f'Fill it in, or give --where "{group} is not null".'
             )
-        shared = values.gather(straddling(codes(values), fixed)).to_list()
+        shared = values.gather(straddling(units.values, side.values)).to_list()
         if test_data is not None and group != "file" and (theirs := columns.match(group, test_data.table.columns)):
-            tested = {str(value) for value in group_values(test_data, theirs).unique()}
-            shared += [value for value in values.filter(fixed != UNUSED).unique().sort() if str(value) in tested]
+            tested = {str(value) for value in columns.as_names(store.distinct(test_data.table[theirs]))}
+            shared += [value for value in values.filter(side.values != UNUSED).unique().sort() if str(value) in tested]
         if data.reading.group and shared:
             raise SensillaError(
                 f"the split cuts through --group {group}: {listing(shared)} would be on two sides, so the score would "
@@ -70,7 +74,7 @@ def choose_group(
             return group, []
         if shared:
             notes.append(f"The same {group} is on two sides ({listing(shared)}), so the score is not for a new one.")
-        elif not splits.can_hold_out(codes(values), strata):
+        elif not splits.can_hold_out(units.values, stratum.values):
             notes.append(f"Each {group} is alone with a class, so the model may be telling those apart, not classes.")
         else:
             rest = candidates[candidates.index(group) + 1 :]
@@ -79,14 +83,15 @@ def choose_group(
     return None, notes
 
 
-def group_values(data: Data, group: str) -> pl.Series:
-    return data.table["file"].replace(data.short_files) if group == "file" else columns.as_names(data.table[group])
+def group_values(data: Data, group: str, rows: Ints) -> pl.Series:
+    values = data.table[group].gather(rows)
+    return values.replace(data.short_files) if group == "file" else columns.as_names(values)
 
 
-def conditions(data: Data, options: FitOptions) -> Ints:
-    """[row]: the side that `--train`, `--valid` and `--test` put each row on. `--valid` is fold 0."""
-    side = np.full(data.table.height, UNUSED if options.train else TRAIN, np.int8)
-    claimed: dict[str, Mask] = {}
+def conditions(data: Data, options: FitOptions) -> Runs:
+    """The side that `--train`, `--valid` and `--test` put each row on. `--valid` is fold 0."""
+    side = Runs(np.zeros(1, int), np.full(1, UNUSED if options.train else TRAIN), data.table.height)
+    claimed: dict[str, pl.Series] = {}
     for option, text, value in [
         ("--train", options.train, TRAIN),
         ("--valid", options.valid, 0),
@@ -102,14 +107,15 @@ def conditions(data: Data, options: FitOptions) -> Ints:
                 raise SensillaError(
                     f"{other} and {option} share {int((rows & taken).sum()):,} rows. A row has one side."
                 )
-        side[rows], claimed[option] = value, rows
-    if not (side == TRAIN).any():
+        side, chosen = in_step([side, Runs.where(rows)])
+        side, claimed[option] = side.holding(np.where(chosen.values, value, side.values)), rows
+    if not (side.values == TRAIN).any():
         raise SensillaError(f"there is no row to train on after {' and '.join(claimed)}.")
     return side
 
 
 def straddling(units: Ints, side: Ints) -> Ints:
-    """One sample from each unit that lies on two sides."""
+    """One piece from each unit that lies on two sides."""
     heads = np.flatnonzero((changes(units) | changes(side)) & (side != UNUSED) & (units >= 0))
     pairs = pl.DataFrame({"unit": units[heads], "side": side[heads], "head": heads})
     return (
@@ -117,25 +123,26 @@ def straddling(units: Ints, side: Ints) -> Ints:
     )
 
 
-def draw_test(pool: Pool, side: Ints, group: str | None, rng: np.random.Generator) -> tuple[Ints, Unit]:
-    test, by = splits.draw_test(pool, side == TRAIN, rng)
-    if not test.any() and by != "group":
+def draw_test(pool: Pool, group: str | None, rng: np.random.Generator) -> tuple[Pool, Unit]:
+    pool, by = splits.draw_test(pool, rng)
+    if (pool.side == TEST).any():
+        return pool, by
+    if by != "group":
         raise SensillaError("there is too little data to split: most classes need three or more cases.")
-    if not test.any():
-        raise SensillaError(
-            f"no {group} can be held out for testing: there is only one, or each is alone with a class. "
-            "Add data, or choose another --group."
-        )
-    return np.where(test, TEST, side).astype(np.int8), by
+    raise SensillaError(
+        f"no {group} can be held out for testing: there is only one, or each is alone with a class. "
+        "Add data, or choose another --group."
+    )
 
 
-def draw_folds(pool: Pool, side: Ints, cross_fit: bool, rng: np.random.Generator) -> tuple[Ints, Unit]:
-    if (side == 0).any():
-        return side, unit_kept_whole(pool, side == 0, side == TRAIN)
-    fold, by = splits.draw_folds(pool, side == TRAIN, rng)
-    if not cross_fit:  # the last fold, since in a split by time it is the latest
-        fold = np.where(fold == fold[side == TRAIN].max(), 0, TRAIN)
-    return np.where(side == TRAIN, fold, side).astype(np.int8), by
+def draw_folds(pool: Pool, cross_fit: bool, rng: np.random.Generator) -> tuple[Pool, Unit]:
+    if (pool.side == 0).any():
+        return pool, unit_kept_whole(pool, pool.side == 0, pool.side == TRAIN)
+    pool, by = splits.draw_folds(pool, rng)
+    if cross_fit:
+        return pool, by
+    last = pool.side == max(0, pool.side.max())  # in a split by time it is the latest
+    return replace(pool, side=np.where(last, 0, pool.side.clip(max=TRAIN))), by
 
 
 def unit_kept_whole(pool: Pool, one: Mask, other: Mask) -> Unit:
@@ -145,17 +152,14 @@ def unit_kept_whole(pool: Pool, one: Mask, other: Mask) -> Unit:
     return "time" if len(straddling(pool.recording, side)) else "recording"
 
 
-def names_of(data: Data, signals: Signals, chosen: Mask, by: Unit, group: str | None) -> list[Any]:
-    """The groups, recordings or runs of rows that these samples make up."""
-    if by == "group" and group:
-        values = group_values(data, group)
-        heads = changes(signals.per_sample(codes(values))) | changes(chosen)
-        return values.gather(signals.rows(np.flatnonzero(heads & chosen))).unique().sort().to_list()
-    are_series = data.layout == "series"
-    low, high = spans(
-        changes(chosen) | changes(signals.per_sample(data.recording if are_series else codes(data.table["file"])))
-    )
-    first, last = signals.rows(low[chosen[low]]), signals.rows(high[chosen[low]] - 1)
+def names_of(data: Data, signals: Signals, side: Runs, chosen: Mask, by: Unit, group: str | None) -> list[Any]:
+    """The groups, recordings or runs of rows that the chosen runs make up."""
+    are_series, column = data.layout == "series", group if by == "group" and group else "file"
+    units = data.recording if are_series and by != "group" else Runs.of(data.table[column])
+    pieces, _ = in_step([side.holding(chosen).merged(), signals.per_sample(units)])
+    first, last = signals.rows(pieces.low[pieces.values]), signals.rows(pieces.high[pieces.values] - 1)
+    if by == "group":
+        return group_values(data, column, first).unique().sort().to_list()
     files = data.table["file"].gather(first).replace(data.short_files)
     names = data.recording_names.gather(data.recording[first]) if are_series else files
     if by == "recording" and are_series:
@@ -171,16 +175,16 @@ def describe(data: Data, signals: Signals, sides: Sides, group: str | None) -> d
         "recording": "recording" if data.layout == "series" else "case",
         "time": "time" if data.layout == "series" else "case",
     }
-    side, fold_numbers = sides.side, range(sides.side.max() + 1)
+    side, fold_numbers = sides.side.values, range(sides.side.values.max() + 1)
     in_turn = len(fold_numbers) > 1
-    held = [names_of(data, signals, side == fold, sides.valid_by, group) for fold in fold_numbers]
+    held = [names_of(data, signals, sides.side, side == fold, sides.valid_by, group) for fold in fold_numbers]
     return {
         "by": words[sides.test_by],
         "valid_by": words[sides.valid_by],
-        "train": names_of(data, signals, side >= TRAIN if in_turn else side == TRAIN, sides.test_by, group),
+        "train": names_of(data, signals, sides.side, side >= TRAIN if in_turn else side == TRAIN, sides.test_by, group),
         "valid": [] if in_turn else held[0],
         "folds": held if in_turn else [],
-        "test": names_of(data, signals, side == TEST, sides.test_by, group),
+        "test": names_of(data, signals, sides.side, side == TEST, sides.test_by, group),
         "why": f"{_why_tested(sides, words[sides.test_by])} {_why_validated(words[sides.valid_by], len(held))}",
     }
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from sensilla.budget import NEVER, Deadline
+from sensilla.data import store
 from sensilla.errors import SensillaError, listing
 from sensilla.networks import Blueprint, Shape, blueprint
 from sensilla.objectives import OBJECTIVES
@@ -85,13 +86,13 @@ def train(prepared: Prepared, networks: list[Blueprint], options: FitOptions, de
 def _job(prepared: Prepared, options: FitOptions) -> tuple[Job, list[str]]:
     facts, cut, spec = prepared.training.facts, prepared.training.windows, prepared.spec
     objective, device = OBJECTIVES[prepared.task_name].value(prepared.task), hardware.choose_device(options.device)
-    scaling = Scaling.of(cut.values[cut.covered()])
+    scaling = Scaling.of(cut.samples())
     mean, gain = scaling.mean.numpy()[:, 0], scaling.gain.numpy()[:, 0]
     if not gain.any():
         raise SensillaError(f"no input changes in the training data: {listing(spec.channels)}. Check --channels.")
     # Augmentation mixes samples, so it must meet the stand-in for a missing reading, not NaN.
-    values = np.where(np.isnan(cut.values), mean, cut.values) if np.isnan(cut.values).any() else cut.values
-    movable = replace(cut, values=values, low=facts["run_low"].to_numpy(), high=facts["run_high"].to_numpy())
+    stand_ins = mean if any(np.isnan(cut.values[part].sum()) for part in store.ranges(len(cut.values))) else None
+    movable = replace(cut, stand_ins=stand_ins, low=facts["run_low"].to_numpy(), high=facts["run_high"].to_numpy())
     deviations = np.divide(1, gain, out=np.zeros_like(gain), where=gain > 0)
     augmentation = Augmentation.suited_to(spec.channels, deviations, spec.window)
     targets = torch.from_numpy(prepared.task.encode(facts["truth"]))

@@ -1,0 +1,180 @@
+"""The rows of a delimited table, parsed a block at a time."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from sensilla.data import columns, store
+from sensilla.errors import SensillaError, first_line
+from sensilla.formats import text
+from sensilla.formats.sniff import Dialect
+from sensilla.formats.text import Content
+
+LINES_IN_A_CELL = 50
+LOCAL_NUMBER = r"^[-+]?(\d*|\d{1,3}([.\s]\d{3})+)(,\d+([eE][-+]?\d+)?)?$"
+
+
+@dataclass(frozen=True)
+class Body:
+    """The part of a file that holds the rows."""
+
+    content: Content
+    start: int
+    end: int
+
+    def blocks(self) -> Iterator[tuple[int, bytes]]:
+        """Whole rows, and where they begin."""
+        low = self.start
+        while low < self.end:
+            block = self.content[low : min(self.end, text.line_end(self.content, low + text.BLOCK_BYTES))]
+            if b'"' in block and block.count(b'"') % 2:  # a cell with a line break
+                rest = re.match(
+                    rb'(?:[^"\n]*\n){0,%d}[^"\n]*"[^\n]*\n?' % LINES_IN_A_CELL, self._after(low + len(block))
+                )
+                block += rest[0] if rest else b""
+            yield low, block
+            low += len(block)
+
+    def _after(self, place: int) -> bytes:
+        return self.content[place : min(self.end, place + 2**16)]
+
+    def line_number(self, place: int) -> int:
+        starts = range(0, place, text.BLOCK_BYTES)
+        return 1 + sum(self.content[low : min(place, low + text.BLOCK_BYTES)].count(b"\n") for low in starts)
+
+
+def parse(body: Body, dialect: Dialect) -> pl.DataFrame:
+    """Columns `c1`, `c2`, ... Numbers where the first rows promise them, unless a later cell is a word."""
+    grid = dialect.grid
+    widest = max(grid.lines[dialect.first_row :], key=lambda line: line.count(grid.separator))
+    width = max(grid.width, len(grid.cells(widest)), len(dialect.names or []))
+    kinds: dict[str, pl.DataType] = {name: pl.String() for name in columns.numbered(width)}
+    kinds |= {f"c{place + 1}": kind for place in grid.value_columns if (kind := _number_type(grid.body, place))}
+    stamps = {f"c{place + 1}" for place in grid.value_columns if kinds[f"c{place + 1}"] == pl.String}
+    parser = _Parser(body, dialect, kinds, stamps)
+    table = store.table(parser.parsed(*block) for block in body.blocks())
+    if parser.is_stale:
+        del table
+        table = store.table(parser.parsed(*block) for block in body.blocks())
+    named = max(len(dialect.names or []), grid.width)
+    if any(0 < len(extra) - extra.null_count() < table.height / 2 for extra in table[:, named:]):
+        found = (parser.bad_line(place, text.decoded(block), named) for place, block in body.blocks())
+        raise SensillaError(next(filter(None, found), "its rows differ in length."))
+    words = [table[name] for name, kind in table.schema.items() if kind == pl.String and name not in stamps]
+    return table.with_columns(_with_decimal_points(column, dialect.decimal_comma) for column in words)
+
+
+@dataclass
+class _Parser:
+    body: Body
+    dialect: Dialect
+    kinds: dict[str, pl.DataType]
+    stamps: set[str]
+    is_stale: bool = False  # a column turned out to be text, and earlier blocks have lost its spelling
+
+    def parsed(self, place: int, block: bytes) -> pl.DataFrame:
+        try:
+            table = None if self._is_untidy(block) else self._read(block, self.kinds)
+        except pl.exceptions.PolarsError:
+            table = None
+        if table is None:
+            table = self._carefully(place, block)
+        is_gappy = table[:, -1].has_nulls()
+        words = [name for name, kind in table.schema.items() if kind == pl.String]
+        if words := [name for name in words if is_gappy or name not in self.stamps]:
+            table = table.with_columns(pl.col(words).str.strip_chars().replace("", None))
+        if all(column.has_nulls() for column in table):
+            table = table.filter(~pl.all_horizontal(pl.all().is_null()))
+        return table
+
+    def _is_untidy(self, block: bytes) -> bool:
+        """What the parser would take without complaint, but wrongly."""
+        separator = self.dialect.grid.separator
+        if separator == " " and _has_uneven_spaces(block):
+            return True
+        if b'"' in block and (f'{separator} "'.encode() in block or b'="' in block):
+            return True
+        has_numbers = any(kind != pl.String for kind in self.kinds.values())
+        return not has_numbers and any(line.encode() in block for line in self._header_lines())
+
+    def _header_lines(self) -> list[str]:
+        grid = self.dialect.grid
+        return [line for line in grid.lines[: self.dialect.first_row] if grid.cells(line) == self.dialect.names]
+
+    def _read(self, block: bytes, kinds: dict[str, pl.DataType]) -> pl.DataFrame:
+        separator = self.dialect.grid.separator
+        return pl.read_csv(
+            block, has_header=False, separator=separator, schema=kinds, missing_columns="insert",
+            quote_char='"' if b'"' in block else None, decimal_comma=self.dialect.decimal_comma and separator != ",",
+        )  # fmt: skip
+
+    def _carefully(self, place: int, block: bytes) -> pl.DataFrame:
+        lines, separator = text.decoded(block), self.dialect.grid.separator
+        for line in self._header_lines():  # a logger that restarts writes its header again
+            lines = f"\n{lines}".replace(f"\n{line}\n", "\n\n")[1:]
+        if separator == " ":
+            lines = "\n".join(" ".join(line.split()) for line in lines.split("\n"))
+        # Spreadsheets guard long identifiers as ="123", which no CSV parser takes for a quoted cell.
+        lines = re.sub(r'="(\w*)"', r"=\1", lines.replace(f'{separator} "', f'{separator}"'))
+        try:
+            return self._read(lines.encode(), self.kinds)
+        except pl.exceptions.PolarsError:
+            spare = dict.fromkeys(columns.numbered(len(self.kinds) + 1), pl.String())
+        try:
+            table = self._read(lines.encode(), dict(spare))
+        except pl.exceptions.PolarsError as error:
+            raise SensillaError(self.bad_line(place, lines, len(self.kinds)) or first_line(error)) from error
+        return pl.DataFrame([self._typed(column, is_first=place == self.body.start) for column in table])
+
+    def _typed(self, column: pl.Series, is_first: bool) -> pl.Series:
+        if self.kinds.get(column.name, pl.String()) == pl.String:
+            return column
+        cells = column.str.strip_chars()
+        cells = _with_decimal_points(cells, expected=True) if self.dialect.decimal_comma else cells
+        if columns.not_numbers(cells).any():
+            self.kinds[column.name], self.is_stale = pl.String(), self.is_stale or not is_first
+            return column
+        numbers = columns.as_numbers(cells)
+        self.kinds[column.name] = pl.Float64() if numbers.dtype.is_float() else self.kinds[column.name]
+        return numbers
+
+    def bad_line(self, place: int, lines: str, width: int) -> str | None:
+        grid = self.dialect.grid
+        for number, line in enumerate(lines.split("\n")):
+            if line.count('"') % 2:
+                return f"line {self.body.line_number(place) + number} opens a quote that it does not close."
+            if line.count(grid.separator) >= width and any((cells := grid.cells(line))[width:]):
+                return (
+                    f"line {self.body.line_number(place) + number} has {len(cells)} fields, but the table has {width}."
+                )
+        return None
+
+
+def _with_decimal_points(column: pl.Series, expected: bool) -> pl.Series:
+    """1.234,5 as 1234.5, in a column that has such commas. One that the first rows left empty must prove it."""
+
+    def has_them(cells: pl.Series) -> bool:
+        cells = cells.filter(cells.str.contains(",", literal=True))
+        is_clear = expected | ~cells.str.contains(f"^{columns.THOUSANDS.pattern}$")
+        return bool((cells.str.contains(LOCAL_NUMBER) & is_clear).any())
+
+    def with_points(cells: pl.Series) -> pl.Series:
+        is_number = cells.str.contains(LOCAL_NUMBER).fill_null(False)
+        return cells.zip_with(~is_number, cells.str.replace_all(r"[.\s]", "").str.replace(",", ".", literal=True))
+
+    return store.column(with_points, column) if any(map(has_them, store.blocks(column))) else column
+
+
+def _has_uneven_spaces(block: bytes) -> bool:
+    codes = np.frombuffer(block, np.uint8)
+    return b"\t" in block or block[:1] == b" " or bool(((codes[1:] == ord(" ")) & (codes[:-1] <= ord(" "))).any())
+
+
+def _number_type(rows: list[list[str]], place: int) -> pl.DataType | None:
+    cells = [row[place] for row in rows[-3:]]
+    if any(":" in cell or cell.count(".") > 1 or "/" in cell or re.search(r"\d[- ]\w", cell) for cell in cells):
+        return None
+    return pl.Int64() if all(cell.lstrip("+-").isdecimal() for cell in cells) else pl.Float64()
