@@ -193,6 +193,14 @@ def test_hdf5_takes_the_signal_among_its_settings():
     )
 
 
+def test_hdf5_groups_of_unlike_length_are_recordings_or_sensors():
+    with h5py.File("runs.h5", "w") as runs, h5py.File("sensors.h5", "w") as sensors:
+        runs["run1/v"], runs["run2/v"] = sensors["acc/v"], sensors["gyro/v"] = VALUES, VALUES[::2]
+        sensors["acc"].attrs["fs"], sensors["gyro"].attrs["fs"] = 100, 50
+    assert sensilla.read("runs.h5").table.group_by("path").len().sort("path").rows() == [("run1", 100), ("run2", 50)]
+    assert sensilla.read("sensors.h5").table["gyro/v"].to_list()[:3] == [VALUES[0], None, VALUES[2]]
+
+
 def test_matlab_7_3():
     with h5py.File("a.mat", "w", userblock_size=512) as file:
         file["v"], file["fs"], file["name"] = VALUES[np.newaxis], [[50.0]], np.array([[ord(c)] for c in "inner"], "u2")

@@ -21,6 +21,10 @@ EXPECTED = [None, "a", "a", None, "b", "b"]
         "File;Start;End;label\n\nmon;5;6;b\nmon;2;3; a \n",
         "file,start,end,label\nC:\\work\\rig\\mon.csv,2,3,a\nrig/mon.csv,5,6,b\n",
         "start,end,label\n0.5,1.0,a\n2.0,2.5,b\n",
+        "onset,duration,label\n0.5,1.0,a\n2.0,1.0,b\n",
+        "Start (ms),Stop (ms),label\n500,1000,a\n2000,2500,b\n",
+        "start,label\n2,a\n4,\n5,b\n",
+        'start,end,label,remark\n2,3,a,"two\nlines"\n5,6,b,\n',
         "row,label\n2,a\n3,a\n5,b\n6,b\n",
     ],
 )
@@ -130,3 +134,12 @@ def test_a_bare_time_means_the_time_as_the_file_writes_it(offset):
     text = "time,v\n" + "".join(f"{stamp.isoformat()}{offset},0.5\n" for stamp in STAMPS)
     times = sensilla.read(write("mon.csv", text), where="time < '2024-03-01 10:02'").table["time"]
     assert [time.isoformat() for time in times] == [f"2024-03-01T10:0{minute}:00{offset}" for minute in (0, 1)]
+
+
+def test_times_of_day_and_whole_days():
+    frame = pl.DataFrame({"time": STAMPS, "v": 0.5})
+    by_clock = write("a.csv", "start,end,s\n10:01,10:02,a\n10:04,10:05,b\n")
+    assert sensilla.read(frame, labels=by_clock).table["s"].to_list() == EXPECTED
+    assert sensilla.read(frame, labels=write("b.csv", "start,end,s\n2024-02-27,2024-03-01,a\n")).table["s"].count() == 6
+    with pytest.raises(SensillaError, match="have no date"):
+        sensilla.read(pl.DataFrame({"time": [STAMPS[0], STAMPS[1] + timedelta(1)], "v": 0.5}), labels=by_clock)

@@ -3,10 +3,13 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import polars as pl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from makers import quick_fit, recording, wave, write
 
 import sensilla
 from sensilla import SensillaError
+from sensilla.data import dates
 
 
 def timed(stamps, name="time"):
@@ -144,8 +147,31 @@ def test_a_rate_column_brings_training_recordings_to_one_rate():
             100,
         ),
         ("t,v\n" + "".join(f"{n},{n}.5\n" + "t,v\n" * (n == 50) for n in range(99)) + "Min,0.5\nMax,98.5\n", 1),
+        ("time,v\n" + "".join(f"{(59 + n // 20) % 60:02}:{n % 20 * 3:02}.5,{n}.5\n" for n in range(99)), 1 / 3),
+        (
+            "time,v\n"
+            + "".join(f"{12 + (58 + n // 20) // 60}{(58 + n // 20) % 60:02}{n % 20 * 3:02},{n}.5\n" for n in range(99)),
+            1 / 3,
+        ),
+        ("Interval: 00:00:10\nv,w\n" + "".join(f"{n}.5,1\n" for n in range(99)), 0.1),
+        ("Sample rate: 6 samples/min\nv,w\n" + "".join(f"{n}.5,1\n" for n in range(99)), 0.1),
     ],
-    ids=["uptime", "digits", "midnight", "days", "thousands", "scope", "long", "not long", "pairs", "header again"],
+    ids=[
+        "uptime",
+        "digits",
+        "midnight",
+        "days",
+        "thousands",
+        "scope",
+        "long",
+        "not long",
+        "pairs",
+        "header again",
+        "minutes",
+        "clock digits",
+        "interval",
+        "per minute",
+    ],
 )
 def test_loggers_ways_of_keeping_time(text, rate):
     data = sensilla.read(write("a.csv", text))
@@ -156,3 +182,13 @@ def test_loggers_ways_of_keeping_time(text, rate):
 def test_a_reading_of_bad_quality_is_missing():
     lines = "".join(f"{n},a,{n}.5,{'Bad' if n == 1 else 'Good'}\n{n},b,1,Good\n" for n in range(3))
     assert sensilla.read(write("a.csv", "time,tag,value,Quality\n" + lines)).table["a"].to_list() == [0.5, None, 2.5]
+
+
+@given(
+    seed=st.integers(0, 999),
+    layout=st.sampled_from(["%F %T%.f", "%FT%T%.6fZ", "%-d.%-m.%Y %-H:%M:%S%.3f", "%b %d, %Y %I:%M:%S%.3f %p"]),
+)
+def test_many_stamps_are_parsed_exactly(seed, layout):
+    steps = np.random.default_rng(seed).choice([1, 250, 1000, 59_999, 86_400_000], 1500, p=[0.3, 0.3, 0.3, 0.09, 0.01])
+    stamps = pl.Series("time", np.datetime64("2024-01-25T23:59", "us") + steps.cumsum() * 1000).scatter([9, 700], None)
+    assert dates.parse(stamps.dt.strftime(layout), None).dt.replace_time_zone(None).equals(stamps)

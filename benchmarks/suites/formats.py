@@ -24,9 +24,9 @@ def run(bench: Bench) -> Iterator[Table]:
     yield Table("formats", ["Files", "Right in every figure", "Differences"], [cells])
 
     timings = bench.time(sys.executable, WORKERS / "csv_reading.py", bench.scratch / "large.csv").result
-    ours, theirs = median(timings["sensilla"]), median(timings["pandas"])
-    cells = [f"{ours:.2f} s", f"{theirs:.2f} s", f"{theirs / ours:.2f}"]
-    yield Table("csv", ["`sensilla.read`", "`pandas.read_csv`", "Times faster"], [cells])
+    ours = median(timings.pop("sensilla"))
+    rows = [[way, f"{ours:.2f} s", f"{median(own):.2f} s", f"{median(own) / ours:.2f}"] for way, own in timings.items()]
+    yield Table("csv", ["Pandas has", "`sensilla.read`", "`pandas.read_csv`", "Times faster"], rows)
 
 
 def _differences(row: dict[str, str], found: dict[str, Any]) -> Iterator[str]:

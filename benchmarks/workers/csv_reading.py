@@ -1,4 +1,4 @@
-"""Seconds to read a 200 MB CSV with time stamps. Pandas is asked to parse the stamps too."""
+"""Seconds to read a 200 MB CSV with time stamps."""
 
 import json
 import sys
@@ -15,5 +15,9 @@ stamps = np.datetime64("2024-01-01", "ms") + np.arange(ROWS) * np.timedelta64(10
 pl.DataFrame(np.random.default_rng(0).normal(size=(ROWS, 7))).insert_column(0, pl.Series("time", stamps)).write_csv(
     path, float_precision=5
 )
-readers = {"sensilla": lambda: sensilla.read(path), "pandas": lambda: pd.read_csv(path, parse_dates=["time"])}
-print(json.dumps({name: timeit.repeat(read, number=1, repeat=5) for name, read in readers.items()}))
+readers = {
+    "sensilla": lambda: sensilla.read(path),
+    "stamps parsed": lambda: pd.read_csv(path, parse_dates=["time"]),
+    "stamps as text": lambda: pd.read_csv(path),
+}
+print(json.dumps({name: timeit.repeat(read, number=1, repeat=9) for name, read in readers.items()}))

@@ -94,9 +94,9 @@ def _recordings(sheets: list[Sheet], reading: Reading) -> Data:
 
 
 def _row_numbers(recording: Runs) -> pl.Series:
-    rows, before = store.counted(recording.size), recording.holding(recording.low - 1)
-    for part in store.ranges(len(rows)):
-        rows[part] -= before.spread(part)
+    rows = store.array((recording.size,), np.int64)
+    for part in store.ranges(len(rows), 8):
+        np.subtract(np.arange(part.start + 1, part.stop + 1), recording.holding(recording.low).spread(part), rows[part])
     return pl.Series(rows)
 
 

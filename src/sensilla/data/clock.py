@@ -10,7 +10,7 @@ import polars as pl
 from sensilla.data import columns, dates, store, units
 from sensilla.data.recordings import SECONDS, Reading, Sheet
 from sensilla.data.timing import usual_step
-from sensilla.errors import count
+from sensilla.errors import SensillaError, count
 from sensilla.options import names
 
 UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "millis": 1e-3, "micros": 1e-6, "s": 1, "sec": 1, "seconds": 1}
@@ -25,6 +25,7 @@ TIME = re.compile(
 TIME_WORD = re.compile(r"time|epoch|unix|date", re.IGNORECASE)
 ZONE_IN_NAME = re.compile(r"(?:GMT|UTC) ?([-+]\d\d:?\d\d)")
 MIDNIGHT = r"[ T]00:00(:00(\.0+)?)?$"
+MINUTES = re.compile(r"(\d+):([0-5]\d\.\d+)")  # as a spreadsheet shows stamps with fractions
 SPREADSHEET_DAYS = (25_569, 73_050)  # 1970 to 2099
 
 
@@ -130,7 +131,7 @@ def _first(column: pl.Series) -> str:
 
 
 def _holds_stamps(column: pl.Series) -> bool:
-    return column.dtype == pl.String and dates.is_stamp(_first(column))
+    return column.dtype == pl.String and bool(dates.is_stamp(_first(column)) or MINUTES.fullmatch(_first(column)))
 
 
 def _is_day(column: pl.Series) -> bool:
@@ -154,18 +155,47 @@ def _counts_up(column: pl.Series) -> bool:
 
 def _as_time(axis: pl.Series, reading: Reading, sheet: Sheet) -> pl.Series:
     if axis.dtype.is_numeric():
-        axis = from_number(axis, _stated_unit(axis.name, sheet.units))
+        unit = _stated_unit(axis.name, sheet.units)
+        axis = _from_clock_digits(axis) if not unit and _are_clock_digits(axis) else from_number(axis, unit)
     elif isinstance(axis.dtype, pl.Duration):
         return axis.dt.total_nanoseconds() / 1e9
     elif axis.dtype in (pl.Date, pl.Datetime):
         axis = axis.cast(pl.Datetime("us", getattr(axis.dtype, "time_zone", None)))
+    elif MINUTES.fullmatch(_first(axis)):
+        return _from_minutes(axis)
     else:
-        text, zone = axis.cast(pl.String), ZONE_IN_NAME.search(axis.name)
-        axis = dates.parse(text, reading.date_order or sheet.date_order)
-        if zone and not axis.dtype.time_zone:  # type: ignore[attr-defined]
-            written = store.column(lambda own: own.dt.strftime("%F %T%.6f") + zone[1], axis)
-            axis = dates.parse(written.alias(axis.name), None)
+        axis = dates.parse(axis.cast(pl.String), reading.date_order or sheet.date_order)
+    if (zone := ZONE_IN_NAME.search(axis.name)) and axis.dtype == pl.Datetime("us"):
+        written = store.column(lambda own: own.dt.strftime("%F %T%.6f") + zone[1], axis)
+        axis = dates.parse(written.alias(axis.name), None)
     return dates.localised(axis, reading.timezone) if reading.timezone and axis.dtype == pl.Datetime else axis
+
+
+def _from_minutes(axis: pl.Series) -> pl.Series:
+    """59:58.5 as seconds. The hour is not written, so a step back by most of one is the next."""
+    minutes, rest = axis.str.extract_groups(f"^{MINUTES.pattern}$").struct.unnest().cast(pl.Float64)
+    if (wrong := minutes.is_null() & axis.is_not_null()).any():
+        row = int(wrong.arg_true()[0])
+        raise SensillaError(f"{axis.name}, row {row + 1}: {axis[row]!r} is not a time of the form {_first(axis)!r}.")
+    return _unwrapped(60 * minutes + rest, 3600).alias(axis.name)
+
+
+def _are_clock_digits(axis: pl.Series) -> bool:
+    """Numbers such as 123519 for 12:35:19 leap by 40 at each minute."""
+    head = axis.head(store.BLOCK_VALUES).drop_nulls().cast(pl.Float64).to_numpy()
+    if len(head) < 2 or not ((head >= 0) & (head < 240_000) & (head % 100 < 60) & (head % 10_000 < 6000)).all():
+        return False
+    steps, turns = np.diff(head), np.diff(head // 100) == 1
+    return bool(turns.sum() >= 2 and (steps[turns] > 40).all() and 0 < usual_step(steps) < 40)
+
+
+def _from_clock_digits(axis: pl.Series) -> pl.Series:
+    seconds = _unwrapped(axis - axis // 100 * 40 - axis // 10_000 * 2400, 86_400)
+    return _rounded(seconds, 0, 1e6, 1).cast(pl.Datetime("us"))
+
+
+def _unwrapped(seconds: pl.Series, period: int) -> pl.Series:
+    return seconds + period * (seconds.forward_fill().diff() < -period / 2).fill_null(False).cum_sum().cast(pl.Int64)
 
 
 def from_number(axis: pl.Series, unit: float | None = None) -> pl.Series:

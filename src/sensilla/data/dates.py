@@ -2,14 +2,15 @@
 
 import re
 import zoneinfo
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 
 import numpy as np
 import polars as pl
 
 from sensilla.data import store
-from sensilla.data.runs import Ints, Runs
+from sensilla.data.runs import Ints, Runs, changes
 from sensilla.errors import SensillaError, first_line
 
 _DATE = r"(?P<first>\d{1,4})(?P<mark>[-/. ])(?P<month>\d{1,2}|[A-Za-z]{3,9})(?P=mark)(?P<last>\d{1,4})"
@@ -17,6 +18,7 @@ _SPOKEN = r"(?P<spoken>[A-Za-z]{3,9}) \d{1,2}(?P<comma>,?) \d{4}"
 _CLOCK = r"\d{1,2}:\d\d(?P<seconds>:\d\d([.,]\d+)?)?(?P<half> ?[AaPp][Mm])?(?P<zone> ?(Z|UTC|[-+]\d\d(:?\d\d)?))?"
 STAMP = re.compile(rf"(?:{_DATE}|{_SPOKEN})?(?P<clock>(?P<join>^|T|,? +){_CLOCK})?")
 MANY = 1000
+REST, IN_MINUTE = "__rest", "__in_minute"
 PLAUSIBLE_MICROSECONDS = (-(10**16), 10**17)  # from 1653 to 5138
 
 
@@ -26,55 +28,65 @@ def is_stamp(text: str) -> bool:
 
 def parse(text: pl.Series, order: str | None) -> pl.Series:
     """Text as time stamps. Those with an offset keep it, and the others have no zone."""
-    shape = STAMP.fullmatch(text[0] or "") if len(text) > MANY else None
-    if not (shape and shape["seconds"]):
+    if len(text) <= MANY or not (split := Split.of(text.name, text[0] or "")):
         return _parsed(text, order, range(len(text)))
-    # Within a minute only the seconds change, and numbers parse ten times faster than dates.
-    ticks, rows = store.array((len(text),), np.int64), []
-    for part in store.ranges(len(text)):
-        low, ticks[part] = _by_minute(text[part], shape)
-        rows.append(part.start + low)
-    low = np.concatenate(rows)
-    stamps = _parsed(text.gather(low), order, low)
-    minutes = Runs(low, stamps.to_physical().fill_null(0).to_numpy() - ticks[low], len(text))
-    for part in store.ranges(len(text)):
-        ticks[part] += minutes.spread(part)
-    ticked = pl.Series(text.name, ticks).cast(stamps.dtype)
-    if not stamps.has_nulls():
-        return ticked
-    return pl.select(
-        pl.when(pl.Series(minutes.holding(stamps.is_not_null().to_numpy()).spread())).then(ticked)
-    ).to_series()
+    return split.stamps(text, (block.to_frame().with_columns(split.parts) for block in store.blocks(text)), order)
 
 
-def _by_minute(text: pl.Series, shape: re.Match[str]) -> tuple[Ints, Ints]:
-    """The rows that must be parsed in full, and every row's microseconds within its minute."""
-    start, end = shape.start("seconds") + 1, shape.end("seconds")
-    cell, after = pl.col(text.name).str, len(shape.string) - end
-    if len(shape["first"] or "") == 4 and not after:  # the minute has a fixed width, and the fraction may not
-        minute, seconds = cell.head(start), cell.slice(start)
-    else:
-        minute, seconds = cell.head(start - end - after), cell.slice(start - end - after, end - start)
-    steady = [minute, cell.tail(after)] if after else [minute]
-    number = seconds.str.replace(",", ".", literal=True) if "," in shape["seconds"] else seconds
-    changed, values = text.to_frame().select(
-        changed=pl.any_horizontal(own.ne_missing(own.shift()) for own in steady),
-        values=number.cast(pl.Float64, strict=False),
-    )
-    exact = values.to_numpy()
-    if not (exact.min() >= 0 and exact.max() < 60):
-        odd = ~values.is_between(0, 60, closed="left").fill_null(False)
-        changed, exact = changed | odd | odd.shift(fill_value=False), values.set(odd, 0).to_numpy()
-    low = np.union1d([0], changed.arg_true().to_numpy().astype(np.int64))
-    opening = text.gather(low[np.diff(low, append=len(text)) > 1]).to_frame()
-    if not opening.select(minute.str.contains(r"\d:\d\d:$").all()).item():
-        low = np.arange(len(text))
-    return low, (exact * 1e6 + 1e-4).astype(np.int64)
+@dataclass(frozen=True)
+class Split:
+    """Stamps as a minute and its seconds. The minute seldom changes, and numbers parse ten times faster than dates."""
+
+    cut: int  # where the seconds begin, from the end if negative
+    parts: list[pl.Expr]  # a hash of all but the seconds, and the seconds
+
+    @classmethod
+    def of(cls, name: str, example: str) -> "Split | None":
+        if not ((shape := STAMP.fullmatch(example)) and shape["seconds"]):
+            return None
+        start, end = shape.start("seconds") + 1, shape.end("seconds")
+        cell, after = pl.col(name).str, len(example) - end
+        if len(shape["first"] or "") == 4 and not after:  # the minute has a fixed width, and the fraction may not
+            cut, seconds = start, cell.slice(start)
+        else:
+            cut, seconds = start - len(example), cell.slice(start - len(example), end - start)
+        rest = cell.head(cut).hash() ^ cell.tail(after).hash() if after else cell.head(cut).hash()
+        seconds = seconds.str.replace(",", ".", literal=True) if "," in shape["seconds"] else seconds
+        return cls(cut, [rest.alias(REST), seconds.cast(pl.Float64, strict=False).alias(IN_MINUTE)])
+
+    def stamps(self, text: pl.Series, blocks: Iterable[pl.DataFrame], order: str | None) -> pl.Series:
+        """`blocks` hold the text in order, each with the `parts`."""
+        ticks, rows, done = store.array((len(text),), np.int64), [], 0
+        for block in blocks:
+            rows.append(done + self._openings(block, text.name, ticks[done : done + block.height]))
+            done += block.height
+        low = np.concatenate(rows)
+        stamps = _parsed(text.gather(low), order, low)
+        minutes = Runs(low, stamps.to_physical().fill_null(0).to_numpy() - ticks[low], len(text))
+        for part in store.ranges(len(text)):
+            ticks[part] += minutes.spread(part)
+        whole = pl.Series(text.name, ticks).cast(stamps.dtype)
+        if not stamps.has_nulls():
+            return whole
+        known = pl.Series(minutes.holding(stamps.is_not_null().to_numpy()).spread())
+        return pl.select(pl.when(known).then(whole)).to_series()
+
+    def _openings(self, block: pl.DataFrame, name: str, ticks: Ints) -> Ints:
+        """The rows that must be parsed in full. Sets `ticks` to every row's microseconds within its minute."""
+        seconds, opens = block[IN_MINUTE].to_numpy(), changes(block[REST].to_numpy())
+        if not (seconds.min() >= 0 and seconds.max() < 60):
+            odd = ~((seconds >= 0) & (seconds < 60))
+            seconds, opens = np.where(odd, 0, seconds), opens | odd | np.roll(odd, 1)
+        np.multiply(seconds, 1e6 + 1e-7, ticks, casting="unsafe")  # or 0.29 s would be cut to 289,999 µs
+        low = np.flatnonzero(opens)
+        leading = block[name].gather(low[np.diff(low, append=block.height) > 1])
+        return low if leading.str.head(self.cut).str.contains(r"\d:\d\d:$").all() else np.arange(block.height)
 
 
 def _parsed(text: pl.Series, order: str | None, rows: Sequence[int] | Ints) -> pl.Series:
-    text = text.str.strip_chars().replace("", None)
-    first = text.drop_nulls().first()
+    text = text.str.strip_chars()
+    text = text.replace("", None) if (text == "").any() else text
+    first = text.first(ignore_nulls=True)
     shape = STAMP.fullmatch(str(first))
     if not shape:
         raise SensillaError(f"{text.name}: {first!r} is not a date or a time. Write it like 2024-01-31 14:05:00.")

@@ -60,8 +60,11 @@ def apply_missing(sheet: Sheet, reading: Reading) -> None:
         name, _, value = item.rpartition("=")
         if not name or columns.match(name, sheet.table.columns):
             codes[name and columns.match(name, sheet.table.columns)].append(value.strip())
+    # A sum is the quickest test for NaN and infinities.
+    sums = sheet.table.select(pl.selectors.float().sum())
+    clean = {own.name for own in sums if math.isfinite(own[0]) and not codes[""] + codes[own.name]} | {CASE}
     sheet.table = pl.DataFrame(
-        [_cleaned(own, codes[""] + codes[own.name] if own.name != CASE else []) for own in sheet.table]
+        [own if own.name in clean else _cleaned(own, codes[""] + codes[own.name]) for own in sheet.table]
     )
 
 
@@ -71,13 +74,12 @@ def _cleaned(column: pl.Series, codes: list[str]) -> pl.Series:
     if column.dtype == pl.String and codes:
         column = store.column(lambda text: text.str.strip_chars().replace(codes, None), column)
     column = columns.typed(column)
+    if not (column.dtype.is_float() or (column.dtype.is_integer() and codes)):
+        return column
     kind = column.dtype if column.dtype.is_float() else pl.Float64
     numbers = pl.Series(codes, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls().cast(kind).to_list()
-    # A sum is the quickest test for NaN and infinities. Blanking cells copies none.
-    if column.dtype.is_numeric() and (numbers or not math.isfinite(column.sum())):
-        usable = store.column(lambda own: own.cast(kind).is_finite() & ~own.cast(kind).is_in(numbers), column)
-        column = pl.select(pl.when(usable).then(column)).to_series()
-    return column
+    usable = store.column(lambda own: own.cast(kind).is_finite() & ~own.cast(kind).is_in(numbers), column)
+    return pl.select(pl.when(usable).then(column)).to_series()  # which copies no value
 
 
 def merge_sensors(sheets: list[Sheet]) -> list[Sheet]:
@@ -197,11 +199,7 @@ def stack(sheets: list[Sheet]) -> tuple[pl.DataFrame, dict[str, str]]:
         ]:
             raise SensillaError(f"{sheet.file} has a column {clash[0]!r}, like the pattern's field. Rename the field.")
         blank = [pl.lit(None).alias(c.name) for c in table if c.dtype == pl.String and c.null_count() == len(c)]
-        added = store.table(
-            pl.select(pl.repeat(value, block.height).alias(name) for name, value in given.items())
-            for block in store.blocks(table)
-        )
-        return table.with_columns(blank).drop(given, strict=False).hstack(added)
+        return store.with_constants(table.with_columns(blank), given)
 
     if len(sheets) == 1:
         return completed(sheets[0]), absent

@@ -17,11 +17,11 @@ STEP = 2**18
 
 
 class Column:
-    """A column that grows on disk. Only its booleans stay in memory, at a bit for each row."""
+    """A column that grows in memory up to `room` rows, and then on disk. Its booleans stay, at a bit for each row."""
 
-    def __init__(self, kind: pl.DataType | None = None) -> None:
-        self.kind, self.size = kind or pl.Null(), 0
-        self.values, self.texts = Spool(), Spool()
+    def __init__(self, room: int, kind: pl.DataType | None = None) -> None:
+        self.room, self.kind, self.size = room, kind or pl.Null(), 0
+        self.values, self.texts = Spool(room * (16 if kind == pl.String else 8)), Spool(room * 8)
         self.text_sizes: list[int] = []
         self.kept: list[pl.Series] = []  # which rows have a value, or all of a type that has no plain buffer
         self.plain = np.dtype(np.int32)
@@ -40,20 +40,20 @@ class Column:
         if part.dtype != self.kind:
             empty = [pl.DataFrame(schema={"both": kind}) for kind in (self.kind, part.dtype)]
             self._widen(pl.concat(empty, how="vertical_relaxed").dtypes[0])
-        part = part.cast(self.kind).rechunk()
+        part = part if part.dtype == self.kind else part.cast(self.kind)
         self.kept.append(part.is_not_null() if self.is_plain else part)
         if self.kind == pl.String:
-            self._add_text(part)
+            self._add_text(part.rechunk())
         elif self.is_plain:
-            values = part.to_physical().fill_null(0).to_numpy()
-            self.plain = values.dtype
-            self.values.write(values)
+            for chunk in (part.to_physical().fill_null(0) if part.has_nulls() else part.to_physical()).get_chunks():
+                self.values.write(values := chunk.to_numpy())
+                self.plain = values.dtype
         self.size += len(part)
         return slice(self.size - len(part), self.size)
 
     def _widen(self, kind: pl.DataType) -> None:
         if kind != self.kind:
-            wider, narrow = Column(kind), self.finish()
+            wider, narrow = Column(self.room, kind), self.finish()
             for low in range(0, self.size, STEP):
                 wider.add(narrow[low : low + STEP].cast(kind))
             self.__dict__ = wider.__dict__
@@ -101,22 +101,34 @@ class Column:
 
 
 class Spool:
-    """A temporary file with no name, which goes with its last map however the process ends."""
+    """Bytes in memory up to `room`, then in a file with no name, which goes with its map however the process ends."""
 
-    def __init__(self) -> None:
+    def __init__(self, room: int = 0) -> None:
+        self.room, self.size = room, 0
+        self.memory = np.empty(0, np.uint8)
         self.file: IO[bytes] | None = None
 
     def write(self, content: Any) -> None:
-        with _in_cache() as folder:
-            self.file = self.file or tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-            self.file.write(content)
+        content = np.frombuffer(content, np.uint8)
+        if self.size + len(content) <= self.room:
+            self.memory = self.memory if self.size else np.empty(self.room, np.uint8)  # untouched pages cost nothing
+            self.memory[self.size : self.size + len(content)] = content
+        else:
+            with _in_cache() as folder:
+                if self.file is None:
+                    self.file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+                    self.file.write(self.memory[: self.size].data)
+                    self.memory = np.empty(0, np.uint8)
+                self.file.write(content.data)
+        self.size += len(content)
 
     def mapped(self) -> Any:
         if self.file is None:
-            return b""
+            self.memory.resize(self.size, refcheck=False)
+            return self.memory
         with _in_cache(), self.file as file:
             file.flush()
-            return mmap.mmap(file.fileno(), 0) if file.tell() else b""
+            return mmap.mmap(file.fileno(), 0)
 
 
 def spooled(pieces: Iterable[bytes]) -> Any:

@@ -41,18 +41,28 @@ def is_large(rows: pl.DataFrame | pl.Series) -> bool:
 
 def table(parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
     """The parts one below the other. A column takes a type that suits all, and is empty where a part lacks it."""
-    parts, held, rows, size = iter(parts), [], 0, 0
+    parts, held, size = iter(parts), [], 0
     for part in parts:
         held.append(part)
-        rows, size = rows + part.height, size + 8 * math.prod(part.shape)
-        if _too_much(rows, size):
-            return _on_disk(itertools.chain((held.pop(0) for _ in range(len(held))), parts))
+        if (size := size + 8 * math.prod(part.shape)) > MEMORY_BYTES // 16 and len(held) > 1:
+            room = min(MEMORY_ROWS, MEMORY_BYTES // (8 * part.width))
+            return _grown(itertools.chain((held.pop(0) for _ in range(len(held))), parts), room)
     return pl.concat(held, how="diagonal_relaxed").rechunk() if len(held) > 1 else held[0]
 
 
 def column(function: Callable[[Rows], pl.Series], rows: Rows) -> pl.Series:
     """A new column, made block by block."""
     return table(function(block).to_frame() for block in blocks(rows)).to_series()
+
+
+def with_constants(source: pl.DataFrame, values: dict[str, Any]) -> pl.DataFrame:
+    if not is_large(source):
+        return source.with_columns(pl.lit(value).alias(name) for name, value in values.items())
+    # Polars would spell a constant out in memory as soon as it was used.
+    repeated = (
+        pl.select(pl.repeat(v, len(block)).alias(name) for name, v in values.items()) for block in blocks(source)
+    )
+    return source.with_columns(table(repeated))
 
 
 def filtered(source: pl.DataFrame, kept: pl.Series) -> pl.DataFrame:
@@ -119,7 +129,7 @@ class Shelf:
 
     def _spill(self) -> None:
         """A file for each type, not for each column, as a process may hold only so many open."""
-        kinds: dict[pl.DataType, Column] = defaultdict(Column)
+        kinds: dict[pl.DataType, Column] = defaultdict(lambda: Column(0))
         places = [[kinds[own.dtype].add(own) for own in self.tables[place]] for place in self._loose]
         whole = {kind: own.finish() for kind, own in kinds.items()}
         for place, parts in zip(self._loose, places, strict=True):
@@ -132,8 +142,8 @@ def _too_much(rows: int, size: int) -> bool:
     return rows > MEMORY_ROWS or size > MEMORY_BYTES
 
 
-def _on_disk(parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
-    growing: dict[str, Column] = defaultdict(Column)
+def _grown(parts: Iterable[pl.DataFrame], room: int) -> pl.DataFrame:
+    growing: dict[str, Column] = defaultdict(lambda: Column(room))
     height = 0
     for part in parts:
         for own in part:

@@ -28,7 +28,7 @@ class Timing:
 
 def in_order(seconds: Floats) -> Ints | None:
     """The rows in time order, or None if they already are. Sorting across a restart would shuffle two runs together."""
-    back = sum(np.count_nonzero(_steps(seconds, part) < 0) for part in store.ranges(len(seconds)))
+    back = sum(np.count_nonzero(seconds[1:][part] < seconds[:-1][part]) for part in store.ranges(len(seconds) - 1))
     if not back:
         return None
     order, restarts = store.array((len(seconds),), np.int64), []
@@ -57,7 +57,7 @@ def _sort(seconds: Floats, parts: list[slice], order: Ints) -> None:
 def measure(seconds: Floats) -> Timing:
     usual = usual_step(_sampled_steps(seconds))
     breaks, long, steady, repeats = [], [], 0, 0
-    for part in store.ranges(len(seconds)):
+    for part in store.ranges(len(seconds), 4):
         steps = _steps(seconds, part)
         odd = np.flatnonzero(~((steps > 0.7 * usual) & (steps < 1.3 * usual)))
         rows, steps = part.start + odd, steps[odd]

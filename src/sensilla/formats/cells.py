@@ -1,13 +1,15 @@
 """The rows of a delimited table, parsed a block at a time."""
 
+import contextlib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
-from sensilla.data import columns, store
+from sensilla.data import columns, dates, store
 from sensilla.errors import SensillaError, first_line
 from sensilla.formats import text
 from sensilla.formats.sniff import Dialect
@@ -54,11 +56,11 @@ def parse(body: Body, dialect: Dialect) -> pl.DataFrame:
     kinds: dict[str, pl.DataType] = {name: pl.String() for name in columns.numbered(width)}
     kinds |= {f"c{place + 1}": kind for place in grid.value_columns if (kind := _number_type(grid.body, place))}
     stamps = {f"c{place + 1}" for place in grid.value_columns if kinds[f"c{place + 1}"] == pl.String}
-    parser = _Parser(body, dialect, kinds, stamps)
-    table = store.table(parser.parsed(*block) for block in body.blocks())
+    parser = _Parser(body, dialect, kinds, stamps, _clock(grid.body[-1], stamps))
+    table = store.table(parser.tables())
     if parser.is_stale:
         del table
-        table = store.table(parser.parsed(*block) for block in body.blocks())
+        table = store.table(parser.tables())
     named = max(len(dialect.names or []), grid.width)
     if any(0 < len(extra) - extra.null_count() < table.height / 2 for extra in table[:, named:]):
         found = (parser.bad_line(place, text.decoded(block), named) for place, block in body.blocks())
@@ -67,27 +69,61 @@ def parse(body: Body, dialect: Dialect) -> pl.DataFrame:
     return table.with_columns(_with_decimal_points(column, dialect.decimal_comma) for column in words)
 
 
+def _clock(row: list[str], stamps: set[str]) -> tuple[str, dates.Split] | None:
+    """A column of stamps that open with the year. No later row can change their meaning, so they are parsed at once."""
+    for name, cell in zip(columns.numbered(len(row)), row, strict=True):
+        if name in stamps and re.match(r"\d{4}\D", cell) and (split := dates.Split.of(name, cell)):
+            return name, split
+    return None
+
+
 @dataclass
 class _Parser:
     body: Body
     dialect: Dialect
     kinds: dict[str, pl.DataType]
     stamps: set[str]
+    clock: tuple[str, dates.Split] | None
+    stamp_types: dict[str, pl.DataType] = field(default_factory=dict)
     is_stale: bool = False  # a column turned out to be text, and earlier blocks have lost its spelling
 
-    def parsed(self, place: int, block: bytes) -> pl.DataFrame:
+    def tables(self) -> Iterator[pl.DataFrame]:
+        """The first block settles the types. After it, one block is parsed while the one before is finished."""
+        blocks = self.body.blocks()
+        yield self._parsed(*next(blocks))
+        with ThreadPoolExecutor(2) as pool:
+            started: list[Future[pl.DataFrame]] = []
+            for block in blocks:
+                started.append(pool.submit(self._parsed, *block))
+                if len(started) > 2:
+                    yield started.pop(0).result()
+            yield from (own.result() for own in started)
+
+    def _parsed(self, place: int, block: bytes) -> pl.DataFrame:
         try:
             table = None if self._is_untidy(block) else self._read(block, self.kinds)
         except pl.exceptions.PolarsError:
             table = None
         if table is None:
             table = self._carefully(place, block)
+        if (clock := self.clock) and table.height:
+            table = self._with_stamps(table, *clock, is_first=place == self.body.start)
+        table = table.drop(dates.REST, dates.IN_MINUTE, strict=False)
         is_gappy = table[:, -1].has_nulls()
         words = [name for name, kind in table.schema.items() if kind == pl.String]
         if words := [name for name in words if is_gappy or name not in self.stamps]:
             table = table.with_columns(pl.col(words).str.strip_chars().replace("", None))
         if all(column.has_nulls() for column in table):
             table = table.filter(~pl.all_horizontal(pl.all().is_null()))
+        return table
+
+    def _with_stamps(self, table: pl.DataFrame, name: str, split: dates.Split, is_first: bool) -> pl.DataFrame:
+        """Where they fail, or change their zone, they stay text, to be judged as a whole."""
+        with contextlib.suppress(SensillaError):
+            stamps = split.stamps(table[name], [table], None)
+            if self.stamp_types.setdefault(name, stamps.dtype) == stamps.dtype:
+                return table.with_columns(stamps)
+        self.clock, self.is_stale = None, self.is_stale or not is_first
         return table
 
     def _is_untidy(self, block: bytes) -> bool:
@@ -106,10 +142,11 @@ class _Parser:
 
     def _read(self, block: bytes, kinds: dict[str, pl.DataType]) -> pl.DataFrame:
         separator = self.dialect.grid.separator
-        return pl.read_csv(
+        rows = pl.scan_csv(
             block, has_header=False, separator=separator, schema=kinds, missing_columns="insert",
             quote_char='"' if b'"' in block else None, decimal_comma=self.dialect.decimal_comma and separator != ",",
         )  # fmt: skip
+        return rows.with_columns(clock[1].parts if (clock := self.clock) else []).collect()
 
     def _carefully(self, place: int, block: bytes) -> pl.DataFrame:
         lines, separator = text.decoded(block), self.dialect.grid.separator
@@ -137,8 +174,8 @@ class _Parser:
         if columns.not_numbers(cells).any():
             self.kinds[column.name], self.is_stale = pl.String(), self.is_stale or not is_first
             return column
-        numbers = columns.as_numbers(cells)
-        self.kinds[column.name] = pl.Float64() if numbers.dtype.is_float() else self.kinds[column.name]
+        if (numbers := columns.as_numbers(cells)).dtype.is_float() and self.kinds[column.name] == pl.Int64:
+            self.kinds[column.name] = pl.Float64()
         return numbers
 
     def bad_line(self, place: int, lines: str, width: int) -> str | None:

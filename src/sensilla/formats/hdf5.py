@@ -1,5 +1,6 @@
 """HDF5, and MATLAB 7.3, which is written in it."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,53 +9,80 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensilla.data.recordings import Reading, Sheet
-from sensilla.errors import SensillaError
+from sensilla.errors import SensillaError, listing
 from sensilla.formats import FORMATS
 from sensilla.formats.arrays import RATE, from_arrays
-from sensilla.formats.recorded import text, unpacked
+from sensilla.formats.recorded import Channel, sheet_of, text, unpacked
 from sensilla.formats.text import LIMIT, most_unpacked
 
 MAX_DEPTH, MAX_ARRAYS = 32, 100_000
+SHORTEST_SIGNAL = 32  # shorter datasets are settings
 
 
 @FORMATS.register("hdf5", supports=(".h5", ".hdf5", ".hdf"))
 def read(path: Path, reading: Reading) -> list[Sheet]:
-    """HDF5: the largest dataset and those of its length, with a rate and units from their attributes."""
+    """HDF5, with rates and units from attributes. Like groups of unlike length are recordings, or sensors."""
     import h5py
 
     with h5py.File(path, "r") as file:
         found = _datasets(file)
-        arrays: dict[str, NDArray[Any]] = {}
+        groups: dict[str, list[tuple[str, Any]]] = defaultdict(list)
         for name, dataset in found:
-            is_packed = dataset.ndim and {"scale_factor", "add_offset", "_FillValue"} & set(dataset.attrs)
-            values = unpacked(dataset, dataset.attrs) if is_packed else np.asarray(dataset[()])
-            arrays |= (
-                {f"{name}/{field}": values[field] for field in values.dtype.names}
-                if values.dtype.names
-                else {name: values}
-            )
-        sheet = from_arrays(arrays, reading, title="{name}[:,{index}]")
-        for name, dataset in reversed(found):
-            own = [
-                column
-                for column in sheet.table.columns
-                if column == name or column.startswith((f"{name}[", f"{name}/"))
-            ]
-            about = (
-                {
-                    key.strip().lower(): np.ravel(value)
-                    for holder in (file, dataset.parent, dataset)
-                    for key, value in holder.attrs.items()
-                }
-                if own
-                else {}
-            )
-            for key, value in about.items():
-                if key in ("unit", "units") and len(value) == 1:
-                    sheet.units |= dict.fromkeys(own, str(text(value[0])))
-                elif RATE.fullmatch(key) and len(value) == 1 and value.dtype.kind in "iuf" and 0 < value[0] < np.inf:
-                    sheet.rate = float(value[0])
-    return [sheet]
+            groups[name.rpartition("/")[0]].append((name, dataset))
+        signals = {name: own for name, own in groups.items() if _is_signal(own)}
+        parts = {name: _sheet(own, reading, name) for name, own in signals.items()} if len(signals) > 1 else {}
+        is_uneven = len({sheet.table.height for sheet in parts.values()}) > 1
+        return (is_uneven and (_as_sensors(parts) or _as_recordings(parts))) or [_sheet(found, reading, "")]
+
+
+def _as_sensors(parts: dict[str, Sheet]) -> list[Sheet]:
+    rates = {sheet.rate for sheet in parts.values()}
+    if len(rates) < 2 or None in rates:
+        return []
+    channels = (
+        Channel(f"{group}/{own.name}".removeprefix("/"), own.to_numpy(), sheet.units.get(own.name), sheet.rate)
+        for group, sheet in parts.items()
+        for own in sheet.table
+    )
+    return [sheet_of(channels)]
+
+
+def _as_recordings(parts: dict[str, Sheet]) -> list[Sheet]:
+    largest = max(parts.values(), key=lambda sheet: sheet.table.height * sheet.table.width)
+    kept = {group: sheet for group, sheet in parts.items() if sheet.table.columns == largest.table.columns}
+    others = [group or "/" for group in parts if group not in kept]
+    for group, sheet in kept.items():
+        sheet.constants["path"] = group
+        sheet.notes += [f"Left out groups of other datasets: {listing(others)}."] if others else []
+    return list(kept.values()) if len(kept) > 1 else []
+
+
+def _is_signal(datasets: list[tuple[str, Any]]) -> bool:
+    return any(
+        own.ndim in (1, 2) and max(own.shape) >= SHORTEST_SIGNAL and own.dtype.kind in "iufV" for _, own in datasets
+    )
+
+
+def _sheet(datasets: list[tuple[str, Any]], reading: Reading, group: str) -> Sheet:
+    """The largest dataset and those of its length, named from within the group."""
+    found = [(name.removeprefix(f"{group}/"), dataset) for name, dataset in datasets]
+    arrays: dict[str, NDArray[Any]] = {}
+    for name, dataset in found:
+        is_packed = dataset.ndim and {"scale_factor", "add_offset", "_FillValue"} & set(dataset.attrs)
+        values = unpacked(dataset, dataset.attrs) if is_packed else np.asarray(dataset[()])
+        fields = values.dtype.names
+        arrays |= {f"{name}/{field}": values[field] for field in fields} if fields else {name: values}
+    sheet = from_arrays(arrays, reading, title="{name}[:,{index}]")
+    for name, dataset in reversed(found):
+        own = [title for title in sheet.table.columns if title == name or title.startswith((f"{name}[", f"{name}/"))]
+        holders = (dataset.file, dataset.parent, dataset) if own else ()
+        about = {key.strip().lower(): np.ravel(value) for holder in holders for key, value in holder.attrs.items()}
+        for key, value in about.items():
+            if key in ("unit", "units") and len(value) == 1:
+                sheet.units |= dict.fromkeys(own, str(text(value[0])))
+            elif RATE.fullmatch(key) and len(value) == 1 and value.dtype.kind in "iuf" and 0 < value[0] < np.inf:
+                sheet.rate = float(value[0])
+    return sheet
 
 
 def read_matlab(path: Path, reading: Reading) -> Sheet:

@@ -28,10 +28,12 @@ START = re.compile(
 )
 DATE_ORDER = re.compile(r"\b(?:(?P<dmy>dd?[-./]mm?[-./]yy)|(?P<mdy>mm?[-./]dd?[-./]yy))", re.IGNORECASE)
 PER_SECOND = {"": 1, "hz": 1, "sps": 1, "s/s": 1, "sa/s": 1, "khz": 1e3, "ks/s": 1e3, "ksa/s": 1e3, "mhz": 1e6}
+PER_SECOND |= {"samples/s": 1, "samples/sec": 1, "samples/min": 1 / 60, "/min": 1 / 60, "samples/h": 1 / 3600}
 PER_SECOND |= {"ms/s": 1e6, "msa/s": 1e6, "gs/s": 1e9, "gsa/s": 1e9}
 
 
 def rate(text: str, decimal_comma: bool) -> float | None:
+    text = re.sub(r"(?i)((?:interval|period)\W+)(\d+):(\d\d):(\d\d)", _in_seconds, text)
     for pattern, units in [(RATE, PER_SECOND), (STEP, clock.UNITS | {"": 1})]:
         for found in pattern.finditer(text):
             factor = units.get((found["before"] or found["after"]).lower())
@@ -40,6 +42,10 @@ def rate(text: str, decimal_comma: bool) -> float | None:
             if 0 < value < 1e15:
                 return value if pattern is RATE else 1 / value
     return None
+
+
+def _in_seconds(found: re.Match[str]) -> str:
+    return f"{found[1]}{3600 * int(found[2]) + 60 * int(found[3]) + int(found[4])}"
 
 
 def date_order(text: str) -> str | None:
