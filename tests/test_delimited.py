@@ -89,8 +89,11 @@ def test_missing_codes():
         ("a,b\n" + "1,2\n" * 9 + "1,2,3\n" + "1,2\n" * 90, "line 11 has 3 fields"),
         ('a,b\n"1,234",2\n"2,345",3\n', "decimal or thousands"),
         ("," * 200_000 + "1\n", "limit of 100,000 columns"),
+        ("a,b\n" + "1,2\n" * 9 + "b,a\n2,1\n", "line 11 names the columns again"),
+        ("a  b  c\n" + "1  2  3\n" * 9 + "1     3\n" + "1  2  3\n" * 9, "line 11 has 2 of 3 fields"),
+        ("time,b\n" + "1,2\n" * 9 + "reset,3\n" + "2,2\n" * 9, "row 10: 'reset' is not a time"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_bad_files_are_named_with_the_cause(content, message):
     with pytest.raises(SensillaError, match=rf"^bad\.csv: .*{message}"):
@@ -130,3 +133,21 @@ def test_any_text_is_read_or_refused_clearly(tmp_path_factory, text):
 def test_a_few_foreign_words_among_numbers_are_decoded(word, encoding):
     path = write("a.csv", ("v,state\n" + f"1.5,{word}\n" * 4 + "2.5,idle\n" * 8).encode(encoding))
     assert sensilla.read(path).table["state"][0] == word
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("a;v\n" + "1;0\n" * 300 + "1;1,556\n", [0, 1.556]),
+        ("a;v\n" + "0,5;999\n" * 300 + "0,5;1.000\n", [999, 1000]),
+        ("a;v\n" + "0,5;999,5\n" * 300 + "0,5;1.410\n", [999.5, 1410]),
+        ("a\tv\n" + "1\t999\n" * 9 + "1\t1,000\n", [999, 1000]),
+        ("time,v\n" + "".join(f"{n},1.5\n" for n in range(300)) + "# battery low\n300,2.5\n", [1.5, 2.5]),
+        ('v,part\n1.5,3/4" pipe\n2.5,valve\n', [1.5, 2.5]),
+        ("time,v,lat,lon\n" + "".join(f"10:00:{n:02},{n}.5{',1.5,2.5' * (n > 9)}\n" for n in range(60)), [0.5, 59.5]),
+        ("when,v\n" + "".join(f"Tue Mar 5 10:00:{n:02} 2024,{n}.5\n" for n in range(60)), [0.5, 59.5]),
+    ],
+    ids=range(8),
+)
+def test_numbers_keep_their_value(text, values):
+    assert sensilla.read(write("a.csv", text)).table["v"].gather([0, -1]).to_list() == values

@@ -143,3 +143,19 @@ def test_times_of_day_and_whole_days():
     assert sensilla.read(frame, labels=write("b.csv", "start,end,s\n2024-02-27,2024-03-01,a\n")).table["s"].count() == 6
     with pytest.raises(SensillaError, match="have no date"):
         sensilla.read(pl.DataFrame({"time": [STAMPS[0], STAMPS[1] + timedelta(1)], "v": 0.5}), labels=by_clock)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        "start,end,s\n2024-03-01T10:01:00,2024-03-01T10:02:00,a\n2024-03-01T10:04:00,2024-03-01T10:05:00,b\n",
+        "date,start,end,s\n2024-03-01,10:01,10:02,a\n2024-03-01,10:04,10:05,b\n2024-03-02,10:00,10:05,c\n",
+        "Start Date,Start Time,End Date,End Time,s\n"
+        "2024-03-01,10:01,2024-03-01,10:02,a\n2024-03-01,10:04,2024-03-02,9:00,b\n",
+        "start_s,end_ms,s\n60,120000,a\n240,300000,b\n",
+        "start,duration_mins,s\n2024-03-01 10:01,2,a\n2024-03-01 10:04,2,b\n",
+    ],
+)
+def test_labels_on_the_datas_clock(labels):
+    frame = pl.DataFrame({"time": STAMPS, "v": 0.5})
+    assert sensilla.read(frame, labels=write("a.csv", labels)).table["s"].to_list() == EXPECTED

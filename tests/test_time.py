@@ -63,6 +63,13 @@ def test_an_unclear_date_asks_for_the_order():
     assert sensilla.read(path, date_order="mdy").table["time"][0] == datetime(2024, 1, 2, 10)
 
 
+def test_only_a_log_that_runs_past_midnight_settles_the_order():
+    with pytest.raises(SensillaError, match="--date-order"):
+        sensilla.read(timed([f"05/0{month}/2024 10:0{n}" for month in (3, 4) for n in range(5)]))
+    stamps = ["24/03/15 23:58", "24/03/15 23:59", "24/03/16 00:00"]
+    assert sensilla.read(timed(stamps)).table["time"][2] == datetime(2024, 3, 16)
+
+
 def test_a_bad_stamp_is_named():
     with pytest.raises(SensillaError, match=r"a\.csv: time, row 3: '2024-02-30'"):
         sensilla.read(timed(["2024-02-28", "2024-02-29", "2024-02-30"]))
@@ -73,7 +80,17 @@ def test_date_and_time_in_two_columns():
     assert data.recordings[0].rate == 1
 
 
-@pytest.mark.parametrize(("name", "rate"), [("t", 0.05), ("time_ms", 50), ("Time (ms)", 50), ("elapsed_us", 50_000)])
+@pytest.mark.parametrize(
+    ("name", "rate"),
+    [
+        ("t", 0.05),
+        ("time_ms", 50),
+        ("Time (ms)", 50),
+        ("elapsed_us", 50_000),
+        ("Time [\u03bcs]", 50_000),
+        ("time (msec)", 50),
+    ],
+)
 def test_elapsed_time_takes_its_unit_from_its_name(name, rate):
     assert sensilla.read(timed(range(0, 400, 20), name)).recordings[0].rate == pytest.approx(rate)
 

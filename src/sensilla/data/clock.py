@@ -13,26 +13,24 @@ from sensilla.data.timing import usual_step
 from sensilla.errors import SensillaError, count
 from sensilla.options import names
 
-UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "millis": 1e-3, "micros": 1e-6, "s": 1, "sec": 1, "seconds": 1}
-UNITS |= {"second": 1, "secs": 1, "milliseconds": 1e-3, "min": 60, "minutes": 60}
-UNITS |= {"h": 3600, "hours": 3600, "days": 86400}
 TIME = re.compile(
     r"(?:(?:unix|epoch|utc|local|elapsed|relative)[ _]?)?"
     r"(?:t|ts|time|zeit|time[ _]?stamp|date|date[ _]?time|elapsed|epoch|seconds|millis|micros)"
-    r"(?:[ _]?(?:elapsed|utc))?(?:[ _/]*[(\[]?(?:" + "|".join(UNITS) + r")[)\]]?)?",
+    r"(?:[ _]?(?:elapsed|utc))?(?:[ _/]*[(\[]?(?:" + units.OF_TIME + r")[)\]]?)?",
     re.IGNORECASE,
 )
 TIME_WORD = re.compile(r"time|epoch|unix|date", re.IGNORECASE)
 ZONE_IN_NAME = re.compile(r"(?:GMT|UTC) ?([-+]\d\d:?\d\d)")
 MIDNIGHT = r"[ T]00:00(:00(\.0+)?)?$"
-MINUTES = re.compile(r"(\d+):([0-5]\d\.\d+)")  # as a spreadsheet shows stamps with fractions
+MINUTES = re.compile(r"\d+:[0-5]\d\.\d+")  # as a spreadsheet shows stamps with fractions
+MANY_HOURS = re.compile(r"(2[4-9]|[3-9]\d|\d{3,}):\d\d:\d\d(\.\d+)?")
 SPREADSHEET_DAYS = (25_569, 73_050)  # 1970 to 2099
 
 
 def attach(sheet: Sheet, reading: Reading) -> None:
     """Finds the sheet's time column, or makes one from its start and rate, and adds its value in seconds."""
     asked = reading.time and reading.given("time")
-    found = [sheet.time] if sheet.time and not asked else _time_columns(sheet.table, reading)
+    found = [sheet.time] if sheet.time and not asked else _time_columns(sheet.table, reading, sheet.notes)
     if (axis := _axis(sheet, found)) is None:
         return
     unit = unit_in_seconds(axis.name, sheet.units)
@@ -106,10 +104,10 @@ def unit_in_seconds(name: str, known: dict[str, str]) -> float:
 
 def _stated_unit(name: str, known: dict[str, str]) -> float | None:
     """From a row of units, or a name such as `time_ms`."""
-    return UNITS.get((known.get(name) or re.split(r"[\W_]+|time", name.lower())[-1]).lower())
+    return units.SECONDS.get((known.get(name) or re.split(r"[\W_]+|time", name.lower())[-1]).lower())
 
 
-def _time_columns(table: pl.DataFrame, reading: Reading) -> list[str]:
+def _time_columns(table: pl.DataFrame, reading: Reading, notes: list[str]) -> list[str]:
     wanted = names(reading.time)
     if wanted and (reading.given("time") or all(columns.match(name, table.columns) for name in wanted)):
         return [columns.find(name, table.columns, "--time") for name in wanted]
@@ -123,7 +121,18 @@ def _time_columns(table: pl.DataFrame, reading: Reading) -> list[str]:
         return [days[0], clocks[0]]
     counted = [column for column in free if is_time(column)]
     finest = [column for column in varying if column.name not in days] + counted + varying
+    for column in [] if finest else free:
+        if column.dtype == pl.String and len(column.name) > 1 and TIME.fullmatch(column.name):
+            _refuse_stray_words(column)
+            notes.append(f"{column.name} is not the time axis, since {_first(column)!r} is no known form of time.")
     return [finest[0].name] if finest else []
+
+
+def _refuse_stray_words(column: pl.Series) -> None:
+    """Dropping a column of times for one word in it would take the recording to be at any rate."""
+    if 2 * (words := store.column(columns.not_numbers, column)).sum() < len(column):
+        row = words.arg_max() or 0
+        raise SensillaError(f"{column.name}, row {row + 1}: {column[row]!r} is not a time. Mend it, or give --missing.")
 
 
 def _first(column: pl.Series) -> str:
@@ -161,9 +170,11 @@ def _as_time(axis: pl.Series, reading: Reading, sheet: Sheet) -> pl.Series:
         return axis.dt.total_nanoseconds() / 1e9
     elif axis.dtype in (pl.Date, pl.Datetime):
         axis = axis.cast(pl.Datetime("us", getattr(axis.dtype, "time_zone", None)))
-    elif MINUTES.fullmatch(_first(axis)):
-        return _from_minutes(axis)
+    elif MINUTES.fullmatch(_first(axis)) or MANY_HOURS.fullmatch(str(axis.last(ignore_nulls=True))):
+        return _from_stopwatch(axis)
     else:
+        if re.fullmatch(r"\d\d?:\d\d", _first(axis)):
+            sheet.notes.append(f"{axis.name} is read as hours and minutes. If it is minutes and seconds, give --rate.")
         axis = dates.parse(axis.cast(pl.String), reading.date_order or sheet.date_order)
     if (zone := ZONE_IN_NAME.search(axis.name)) and axis.dtype == pl.Datetime("us"):
         written = store.column(lambda own: own.dt.strftime("%F %T%.6f") + zone[1], axis)
@@ -171,13 +182,15 @@ def _as_time(axis: pl.Series, reading: Reading, sheet: Sheet) -> pl.Series:
     return dates.localised(axis, reading.timezone) if reading.timezone and axis.dtype == pl.Datetime else axis
 
 
-def _from_minutes(axis: pl.Series) -> pl.Series:
-    """59:58.5 as seconds. The hour is not written, so a step back by most of one is the next."""
-    minutes, rest = axis.str.extract_groups(f"^{MINUTES.pattern}$").struct.unnest().cast(pl.Float64)
+def _from_stopwatch(axis: pl.Series) -> pl.Series:
+    """25:00:01 or 59:58.5 as seconds. Where the hour is not written, a step back by most of one is the next."""
+    fields = axis.str.extract_groups(r"^(?:(\d+):)?(\d+):(\d\d(?:\.\d+)?)$").struct.unnest()
+    hours, minutes, rest = fields.cast(pl.Float64)
     if (wrong := minutes.is_null() & axis.is_not_null()).any():
         row = int(wrong.arg_true()[0])
         raise SensillaError(f"{axis.name}, row {row + 1}: {axis[row]!r} is not a time of the form {_first(axis)!r}.")
-    return _unwrapped(60 * minutes + rest, 3600).alias(axis.name)
+    elapsed = 60 * minutes + rest
+    return (_unwrapped(elapsed, 3600) if hours.has_nulls() else 3600 * hours + elapsed).alias(axis.name)
 
 
 def _are_clock_digits(axis: pl.Series) -> bool:
@@ -205,6 +218,9 @@ def from_number(axis: pl.Series, unit: float | None = None) -> pl.Series:
         stamps = store.column(_from_digits, axis)
         if stamps.null_count() == axis.null_count():
             return stamps
+    usual = axis.gather(dates.probes(len(axis))).median()
+    if isinstance(usual, float) and usual > 0.99 * high:
+        low = usual  # the first stamps may come from a clock that was not yet set
     # A stated unit settles it: 25 minutes of microseconds since boot look like epoch seconds.
     for per_second in [1 / unit] if unit else [1, 1e3, 1e6, 1e9]:
         if 6e8 < low / per_second <= high / per_second < 4.2e9:  # 1989 to 2103

@@ -3,7 +3,9 @@
 import fnmatch
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import polars as pl
 
@@ -97,6 +99,22 @@ def as_names(column: pl.Series) -> pl.Series:
     return store.column(
         lambda own: (own.fill_nan(None) if own.dtype.is_float() else own).cast(kind, strict=False), column
     )
+
+
+def in_one_spelling(column: pl.Series) -> tuple[pl.Series, dict[Any, Any]]:
+    """Classes as they are most often written, and the other spellings that were replaced."""
+    column = as_names(column)
+    uses = column.rle().struct.unnest().drop_nulls().group_by("value").sum().sort("len", "value", descending=True)
+    usual: dict[str, Any] = {}
+    others = {name: first for name in uses["value"] if (first := usual.setdefault(class_key(name), name)) != name}
+    return store.column(lambda own: own.replace(others), column) if others else column, others
+
+
+def class_key(name: Any) -> str:
+    """What spellings of one class share. Single letters keep their case: `a` and `A` are often two codes."""
+    text = str(int(name) if isinstance(name, float) and name.is_integer() else name)
+    text = re.sub(r"(?<=[^\W\d]{2})\.$", "", unicodedata.normalize("NFKC", text).strip(" \t\n\0"))
+    return text.casefold() if len(text) > 1 else text
 
 
 def names_things(column: pl.Series, kind: re.Pattern[str]) -> bool:

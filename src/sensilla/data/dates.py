@@ -98,10 +98,19 @@ def _parsed(text: pl.Series, order: str | None, rows: Sequence[int] | Ints) -> p
         raise SensillaError(
             f"{text.name}, row {rows[row] + 1}: {text[row]!r} is not a valid time of the form {first!r}."
         )
+    if (
+        shape["mark"] == "/"
+        and len(whole) > 1
+        and "ymd" in whole
+        and 2 * _span(whole["ymd"]) >= _span(next(iter(whole.values())))
+    ):
+        del whole["ymd"]  # so rare a spelling needs evidence
     stamps = _only_reading(whole, text, has_clock=bool(shape["clock"]))
     if not (shape["first"] or shape["spoken"]):  # a time of day that falls back by hours has passed midnight
-        days = (stamps.forward_fill().diff() < timedelta(hours=-12)).fill_null(False).cum_sum()
-        stamps = (stamps.to_physical() + days.cast(pl.Int64) * 86_400_000_000).cast(stamps.dtype)
+        steps = stamps.forward_fill().to_physical().diff().fill_null(0)
+        ahead = -1 if (steps < 0).sum() > (steps > 0).sum() else 1
+        days = (steps * ahead < -12 * 3_600e6).cum_sum().cast(pl.Int64) * ahead
+        stamps = (stamps.to_physical() + days * 86_400_000_000).cast(stamps.dtype)
     return with_offsets(stamps, [_offset(cell) for cell in text.gather(probes(len(text)))]) if shape["zone"] else stamps
 
 
@@ -145,7 +154,7 @@ def _layouts(shape: re.Match[str], order: str | None) -> dict[str, str]:
         orders = [order]
     else:
         orders = ["dmy"] if by_name or shape["mark"] == "." else ["dmy", "mdy"]
-        orders += [] if four_digits or by_name or shape["mark"] == "/" else ["ymd"]
+        orders += [] if four_digits or by_name else ["ymd"]
     fields = {"d": "%d", "m": "%B" if by_name else "%m", "y": "%Y" if four_digits else "%y"}
     return {name: shape["mark"].join(fields[letter] for letter in name) for name in orders}
 
@@ -177,10 +186,17 @@ def _strptime(text: pl.Series, date: str, shape: re.Match[str]) -> pl.Series:
 def _only_reading(readings: dict[str, pl.Series], text: pl.Series, has_clock: bool) -> pl.Series:
     """Of two valid readings, a log that runs past midnight leaps a month in the wrong one."""
     best, *others = sorted(readings.values(), key=_span)
-    if all(other.equals(best) or (has_clock and _span(other) > 2 * _span(best)) for other in others):
+    if all(other.equals(best) or (has_clock and _leaps(other, best)) for other in others):
         return best
     choices = " or ".join(f"--date-order {name}" for name in readings)
     raise SensillaError(f"{text.name}: day and month cannot be told apart in {text.drop_nulls()[0]!r}. Give {choices}.")
+
+
+def _leaps(stamps: pl.Series, best: pl.Series) -> bool:
+    """Whether it has a month's step where the best reading just runs on. Sessions on separate days show nothing."""
+    steps, own = (values.drop_nulls().to_physical().diff().abs() for values in (best, stamps))
+    runs_on = steps <= max(3_600e6, 4 * float(steps.median() or 0))  # type: ignore[arg-type]
+    return _span(stamps) > 2 * _span(best) and bool((runs_on & (own > 2 * steps)).any())
 
 
 def _span(stamps: pl.Series) -> timedelta:

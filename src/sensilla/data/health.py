@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from sensilla.data import store
+from sensilla.data import columns, store
 from sensilla.data.recordings import Data
 from sensilla.data.runs import Floats, Ints, changes, spans
 from sensilla.errors import count, listing
@@ -44,10 +44,10 @@ def _faults(data: Data, column: pl.Series) -> list[str]:
         faults.append(f"has no readings in {listing(data.recording_names.gather(lacking), 3)}")
     elif readings < 0.95 * len(column):
         faults.append(f"has no reading in {1 - readings / len(column):.0%} of rows")
-    if levels < 20 or data.layout == "table":  # a switch rests, and at its ends
+    if (levels < 20 and columns.is_whole(column)) or data.layout == "table":  # a switch rests, and at its ends
         return faults
     lengths = rests.length
-    for end in (lowest, highest):
+    for end in (lowest, highest) if levels >= 20 else ():
         held = rests.length[rests.level == end]
         if (held > 1).sum() >= 3 and held.sum() >= CLIPPED_SHARE * readings and end != 0:
             faults.append(f"may be clipped: {held.sum() / readings:.1%} of readings sit at {end:g}")

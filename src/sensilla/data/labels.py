@@ -21,6 +21,7 @@ def join(data: Data, labels: pl.DataFrame, rate: float | None) -> tuple[pl.DataF
     """The label columns, a row for each row of the table, and notes on what matched nothing."""
     table, notes = data.table, list[str]()
     labels = labels.rename({name: columns.match(name, table.columns) or name for name in labels.columns})
+    labels = intervals.with_whole_stamps(labels, data)
     bounds = intervals.bound_columns(labels, data)
     keys = [name for name in labels.columns if name in table.columns and name not in bounds.values()]
     added = labels.drop(*keys, *bounds.values())

@@ -10,9 +10,23 @@ import polars as pl
 from sensilla.data import store
 from sensilla.errors import SensillaError
 
+SECONDS = {
+    spelling: seconds
+    for seconds, spellings in [
+        (1e-9, "ns nsec nanos nanoseconds"),
+        (1e-6, "us \u00b5s \u03bcs usec \u00b5sec \u03bcsec micros microseconds"),
+        (1e-3, "ms msec millis milliseconds"),
+        (1.0, "s sec secs second seconds"),
+        (60.0, "min mins minute minutes"),
+        (3600.0, "h hr hrs hour hours"),
+        (86400.0, "day days"),
+    ]
+    for spelling in spellings.split()
+}
+OF_TIME = "|".join(SECONDS)
 UNIT = re.compile(
-    r"[(\[].*[)\]]|-|%.*|°.*|deg.*|units?|no_units|(?-i:[kmnuµM]?(s|g|m|V|A|W|Wh|Pa|N|Nm|Hz|T|bar|l)|hPa|C|K|F|h)"
-    r"|rad|rpm|volts?|sec|[^\W\d]{1,7}/[\w^()*²]{1,7}",
+    r"[(\[].*[)\]]|-|%.*|°.*|deg.*|units?|no_units|(?-i:[kmnuµ\u03bcM]?(s|g|m|V|A|W|Wh|Pa|N|Nm|Hz|T|bar|l)|hPa|C|K|F|h)"
+    r"|rad|rpm|volts?|[nuµm]?secs?|mins?|hrs?|[^\W\d]{1,7}/[\w^()*²]{1,7}",
     re.IGNORECASE,
 )
 IN_NAME = re.compile(r"\s*(?:[(\[](?![\d:,]+[)\]])((?:[^()\[\]]|\([^()]*\)){1,16})[)\]]|(?:,| /) (\S{1,8})(?= \(|$))")

@@ -66,7 +66,7 @@ def parse(body: Body, dialect: Dialect) -> pl.DataFrame:
         found = (parser.bad_line(place, text.decoded(block), named) for place, block in body.blocks())
         raise SensillaError(next(filter(None, found), "its rows differ in length."))
     words = [table[name] for name, kind in table.schema.items() if kind == pl.String and name not in stamps]
-    return table.with_columns(_with_decimal_points(column, dialect.decimal_comma) for column in words)
+    return table.with_columns(_with_decimal_points(column, dialect) for column in words)
 
 
 def _clock(row: list[str], stamps: set[str]) -> tuple[str, dates.Split] | None:
@@ -79,6 +79,8 @@ def _clock(row: list[str], stamps: set[str]) -> tuple[str, dates.Split] | None:
 
 @dataclass
 class _Parser:
+    """Its types only ever widen, and a late change to text has every block parsed again, so threads may share it."""
+
     body: Body
     dialect: Dialect
     kinds: dict[str, pl.DataType]
@@ -142,18 +144,31 @@ class _Parser:
 
     def _read(self, block: bytes, kinds: dict[str, pl.DataType]) -> pl.DataFrame:
         separator = self.dialect.grid.separator
+        # A quote inside a cell, as in 3/4" pipe, is just a character.
+        is_quoted = b'"' in block and (
+            block[:1] == b'"' or any(f'{mark}"'.encode() in block for mark in (separator, "\n"))
+        )
         rows = pl.scan_csv(
             block, has_header=False, separator=separator, schema=kinds, missing_columns="insert",
-            quote_char='"' if b'"' in block else None, decimal_comma=self.dialect.decimal_comma and separator != ",",
+            quote_char='"' if is_quoted else None, decimal_comma=bool(self.dialect.decimal_comma) and separator != ",",
         )  # fmt: skip
-        return rows.with_columns(clock[1].parts if (clock := self.clock) else []).collect()
+        table = rows.with_columns(clock[1].parts if (clock := self.clock) else []).collect()
+        if self.dialect.decimal_comma and b"." in block:  # polars would take a mark for thousands as a decimal point
+            in_words = table.select(pl.col(pl.String).str.count_matches(".", literal=True).sum())
+            if block.count(b".") > sum(own[0] for own in in_words):
+                raise pl.exceptions.ComputeError("a number has a point")
+        return table
 
     def _carefully(self, place: int, block: bytes) -> pl.DataFrame:
         lines, separator = text.decoded(block), self.dialect.grid.separator
         for line in self._header_lines():  # a logger that restarts writes its header again
             lines = f"\n{lines}".replace(f"\n{line}\n", "\n\n")[1:]
+        if self.dialect.grid.value_columns[:1] == [0]:
+            lines = re.sub(r"(?m)^(#[ !]|//).*", "", lines)
         if separator == " ":
             lines = "\n".join(" ".join(line.split()) for line in lines.split("\n"))
+        if problem := self._shifted_line(place, lines):
+            raise SensillaError(problem)
         # Spreadsheets guard long identifiers as ="123", which no CSV parser takes for a quoted cell.
         lines = re.sub(r'="(\w*)"', r"=\1", lines.replace(f'{separator} "', f'{separator}"'))
         try:
@@ -170,13 +185,29 @@ class _Parser:
         if self.kinds.get(column.name, pl.String()) == pl.String:
             return column
         cells = column.str.strip_chars()
-        cells = _with_decimal_points(cells, expected=True) if self.dialect.decimal_comma else cells
-        if columns.not_numbers(cells).any():
+        has_thousands = self.dialect.decimal_comma and cells.str.contains(".", literal=True).any()
+        cells = cells.str.replace(",", ".", literal=True) if self.dialect.decimal_comma else cells
+        if has_thousands or columns.not_numbers(cells).any():  # for the whole column to settle
             self.kinds[column.name], self.is_stale = pl.String(), self.is_stale or not is_first
             return column
         if (numbers := columns.as_numbers(cells)).dtype.is_float() and self.kinds[column.name] == pl.Int64:
             self.kinds[column.name] = pl.Float64()
         return numbers
+
+    def _shifted_line(self, place: int, lines: str) -> str | None:
+        """A line after which values would land in the wrong columns."""
+        grid, names = self.dialect.grid, self.dialect.names or []
+        for found in re.finditer(f"(?m)^.*{re.escape(names[0])}.*", lines) if len(names) > 1 and names[0] else []:
+            if (cells := grid.cells(found[0])) != names and sorted(cells) == sorted(names):
+                number = self.body.line_number(place) + lines.count("\n", 0, found.start())
+                return f"line {number} names the columns again, in another order. Split the file there."
+        for number, line in enumerate(lines.split("\n")[:-1] if grid.separator == " " else []):
+            if line and line.count(" ") < max(grid.value_columns, default=0):
+                return (
+                    f"line {self.body.line_number(place) + number} has {len(line.split())} of {grid.width} fields, "
+                    "and spaces do not show which are missing. Write NaN for those."
+                )
+        return None
 
     def bad_line(self, place: int, lines: str, width: int) -> str | None:
         grid = self.dialect.grid
@@ -190,19 +221,27 @@ class _Parser:
         return None
 
 
-def _with_decimal_points(column: pl.Series, expected: bool) -> pl.Series:
-    """1.234,5 as 1234.5, in a column that has such commas. One that the first rows left empty must prove it."""
+def _with_decimal_points(column: pl.Series, dialect: Dialect) -> pl.Series:
+    """1.234,5 as 1234.5, in a column that is written so."""
 
-    def has_them(cells: pl.Series) -> bool:
-        cells = cells.filter(cells.str.contains(",", literal=True))
-        is_clear = expected | ~cells.str.contains(f"^{columns.THOUSANDS.pattern}$")
-        return bool((cells.str.contains(LOCAL_NUMBER) & is_clear).any())
+    def has(pattern: str, but_not: str = "^$") -> bool:
+        return any((own.str.contains(pattern) & ~own.str.contains(but_not)).any() for own in store.blocks(column))
 
     def with_points(cells: pl.Series) -> pl.Series:
         is_number = cells.str.contains(LOCAL_NUMBER).fill_null(False)
         return cells.zip_with(~is_number, cells.str.replace_all(r"[.\s]", "").str.replace(",", ".", literal=True))
 
-    return store.column(with_points, column) if any(map(has_them, store.blocks(column))) else column
+    if not has(r"^[-+]?[\d\s]*[.,]\d"):
+        return column
+    has_commas = has(r"^[-+]?[\d.\s]*,\d+([eE][-+]?\d+)?$")
+    if dialect.decimal_comma:  # a column of points alone may come from another instrument
+        is_local = has_commas or (has(r"^[-+]?\d{1,3}$") and not has(r"\.", but_not=LOCAL_NUMBER))
+    elif has_commas and has(",", but_not=f"^{columns.THOUSANDS.pattern}$"):
+        is_local = True
+    else:  # 1,556 is a decimal, unless numbers have points or it follows 999
+        is_local = has_commas and dialect.decimal_comma is None and dialect.grid.separator != ","
+        is_local = is_local and not has(r"\.") and (dialect.grid.separator == ";" or not has(r"^[-+]?\d{3}$"))
+    return store.column(with_points, column) if is_local else column
 
 
 def _has_uneven_spaces(block: bytes) -> bool:

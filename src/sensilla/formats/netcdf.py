@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from sensilla.data import clock
 from sensilla.data.recordings import Reading, Sheet
 from sensilla.data.runs import Floats
+from sensilla.data.units import SECONDS
 from sensilla.errors import SensillaError, listing
 from sensilla.formats import FORMATS
 from sensilla.formats.recorded import Channel, sheet_of, text, unpacked
@@ -68,7 +68,7 @@ def _axis(units: str, variable: Any, about: Mapping[str, Any]) -> tuple[datetime
     assert found
     unit, year, month, day, hour, minute, second, sign, zone_hours, zone_minutes = found.groups("0")
     calendar = (text(about.get("calendar")) or "standard").lower()
-    step = clock.UNITS.get(unit.lower()) or clock.UNITS.get(f"{unit.lower()}s")
+    step = SECONDS.get(unit.lower())
     if step is None or calendar not in ("standard", "gregorian", "proleptic_gregorian"):
         raise SensillaError(f"time in {unit} of the {calendar} calendar cannot be placed on a real clock.")
     zone = timedelta(hours=int(zone_hours), minutes=int(zone_minutes)) * (-1 if sign == "-" else 1)

@@ -5,7 +5,8 @@ from datetime import datetime
 
 import polars as pl
 
-from sensilla.data import clock, columns, dates
+from sensilla.data import columns, dates
+from sensilla.data.units import SECONDS
 from sensilla.errors import SensillaError
 
 _NUMBER = r"(?P<number>[-+]?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?)(?![\d:/-])"
@@ -32,9 +33,9 @@ PER_SECOND |= {"samples/s": 1, "samples/sec": 1, "samples/min": 1 / 60, "/min": 
 PER_SECOND |= {"ms/s": 1e6, "msa/s": 1e6, "gs/s": 1e9, "gsa/s": 1e9}
 
 
-def rate(text: str, decimal_comma: bool) -> float | None:
+def rate(text: str, decimal_comma: bool | None) -> float | None:
     text = re.sub(r"(?i)((?:interval|period)\W+)(\d+):(\d\d):(\d\d)", _in_seconds, text)
-    for pattern, units in [(RATE, PER_SECOND), (STEP, clock.UNITS | {"": 1})]:
+    for pattern, units in [(RATE, PER_SECOND), (STEP, SECONDS | {"": 1})]:
         for found in pattern.finditer(text):
             factor = units.get((found["before"] or found["after"]).lower())
             is_thousands = not decimal_comma and columns.THOUSANDS.fullmatch(found["number"])

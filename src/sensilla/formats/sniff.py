@@ -65,6 +65,11 @@ class Grid:
             return explained / 2
         return (0.01 + explained) * len(self.body) / len(self.sample) * (0.9 if self.separator == " " else 1)
 
+    def is_early_data(self, row: list[str]) -> bool:
+        """Below a header such a row is data, even if some sensors were not yet ready."""
+        has_stamp = all(":" in own[0] and dates.is_stamp(own[0]) for own in (row, self.body[-1]))
+        return has_stamp or (len(row) < self.width and all(map(is_value, row)))
+
     def is_data(self, row: list[str]) -> bool:
         if 0 in self.value_columns and SETTING.match(row[0]):
             return False
@@ -81,7 +86,7 @@ class Dialect:
     first_row: int
     names: list[str] | None
     units: list[str]
-    decimal_comma: bool
+    decimal_comma: bool | None
 
 
 def sniff(lines: list[str], expected: list[str]) -> Dialect:
@@ -91,10 +96,18 @@ def sniff(lines: list[str], expected: list[str]) -> Dialect:
     grids = [Grid(separator, lines) for separator in SEPARATORS if any(separator in line for line in lines)]
     grid = max([*grids, Grid("\x1f", lines)], key=lambda candidate: candidate.fit)
     dialect = _dialect(grid, expected)
+    if grid.separator == " " and not (dialect.names and len(dialect.names) > 1):  # the spaces may be inside stamps
+        named = (_dialect(other, expected) for other in grids if other.separator != " " and other.fit > 0.03)
+        dialect = next((other for other in named if len(other.names or []) == other.grid.width > 1), dialect)
+        grid = dialect.grid
     if grid.separator == "," and grid.width == 2 and dialect.names is None and dialect.first_row and len(expected) != 2:
         # One name above pairs such as 12,5 is one column with decimal commas.
         single = _dialect(Grid("\x1f", lines), expected)
-        return single if single.names and single.decimal_comma else dialect
+        return (
+            single
+            if single.names and single.decimal_comma is not False and any("," in row[0] for row in single.grid.body)
+            else dialect
+        )
     return dialect
 
 
@@ -106,7 +119,8 @@ def _dialect(grid: Grid, expected: list[str]) -> Dialect:
         if not any(row):
             continue
         if grid.value_columns:
-            starts = grid.is_data(row) and not _is_numbered_header(row, grid)
+            is_logged = len(row) > 1 and grid.is_early_data(row) and any(_spans(other, grid) for other in above[-2:])
+            starts = is_logged or (grid.is_data(row) and not _is_numbered_header(row, grid))
         else:  # words throughout: the first full row names the columns, unless names were given
             is_header = not any(_spans(other, grid) for other in above) and (not expected or row == expected)
             starts = len(row) >= grid.width and not is_header
@@ -118,8 +132,8 @@ def _dialect(grid: Grid, expected: list[str]) -> Dialect:
     quantities = QUOTED_QUANTITY.findall("".join([line for line in grid.lines[:first_row] if line][-1:]))
     if len(quantities) == grid.width:  # "Speed" v / m/s
         names, units = (list(own) for own in zip(*quantities, strict=True))
-    cells = [row[place] for row in grid.body for place in grid.value_columns[:64] if NUMBER.fullmatch(row[place])]
-    return Dialect(grid, first_row, names, units, decimal_comma=_has_decimal_commas(cells, grid.separator))
+    numbers = [[row[place] for row in grid.body if NUMBER.fullmatch(row[place])] for place in grid.value_columns[:64]]
+    return Dialect(grid, first_row, names, units, decimal_comma=_has_decimal_commas(numbers, grid.separator))
 
 
 def _spans(row: list[str], grid: Grid) -> bool:
@@ -157,12 +171,14 @@ def _header(rows: list[list[str]]) -> tuple[list[str] | None, list[str]]:
     return others if first == "#" and others else [first.removeprefix("#").strip(), *others], units
 
 
-def _has_decimal_commas(cells: list[str], separator: str) -> bool:
+def _has_decimal_commas(numbers: list[list[str]], separator: str) -> bool | None:
+    """From the cells of each column. None where they do not show it."""
+    cells = [cell for column in numbers for cell in column]
     with_comma = [cell for cell in cells if "," in cell]
     if not all(columns.THOUSANDS.fullmatch(cell) for cell in with_comma):
         return True
-    if not with_comma or any("." in cell for cell in cells):
+    if any("." in cell for cell in cells):
         return False
-    if separator == ",":
+    if with_comma and separator == ",":
         raise SensillaError(f"{with_comma[0]!r} may be a decimal or thousands. Save numbers with a decimal point.")
-    return True
+    return None

@@ -1,6 +1,5 @@
 """Classification: one class for each window."""
 
-import unicodedata
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Self
@@ -34,16 +33,11 @@ class Classify(Task, frozen=True):
 
     @classmethod
     def tidy(cls, column: pl.Series) -> tuple[pl.Series, list[str]]:
-        column = columns.as_names(column)
-        uses = column.rle().struct.unnest().drop_nulls().group_by("value").sum().sort("len", "value", descending=True)
-        if uses.height > MAX_CLASSES:
-            raise SensillaError(f"{column.name} has {uses.height:,} classes, more than the limit of {MAX_CLASSES:,}.")
-        usual: dict[str, Any] = {}
-        others = {name: first for name in uses["value"] if (first := usual.setdefault(_key(name), name)) != name}
-        if not others:
-            return column, []
+        if len(store.distinct(column, MAX_CLASSES)) > MAX_CLASSES:
+            raise SensillaError(f"{column.name} has more classes than the limit of {MAX_CLASSES:,}.")
+        column, others = columns.in_one_spelling(column)
         pairs = listing(f"{name!r} as {first!r}" for name, first in others.items())
-        return store.column(lambda own: own.replace(others), column), [f"Read the class {pairs}."]
+        return column, [f"Read the class {pairs}."] if others else []
 
     @classmethod
     def strata(cls, column: pl.Series) -> Runs:
@@ -159,13 +153,13 @@ class Classify(Task, frozen=True):
     def _indexed(self, truth: pl.Series) -> tuple[Ints, list[Any]]:
         """Class numbers, and the names that they index: the model's classes, then any that it never met."""
         names: list[Any] = list(self.classes)
-        index = {_key(name): place for place, name in enumerate(names)}
+        index = {columns.class_key(name): place for place, name in enumerate(names)}
         present = truth.unique().sort().to_list()
         for name in present:
-            if _key(name) not in index:
-                index[_key(name)] = len(names)
+            if columns.class_key(name) not in index:
+                index[columns.class_key(name)] = len(names)
                 names.append(name)
-        return np.array([index[_key(name)] for name in present])[codes(truth)], names
+        return np.array([index[columns.class_key(name)] for name in present])[codes(truth)], names
 
     def _notes(self, by_class: list[dict[str, Any]], coverage: float) -> list[str]:
         known, new = by_class[: len(self.classes)], by_class[len(self.classes) :]
@@ -180,13 +174,6 @@ class Classify(Task, frozen=True):
         if coverage < COVERAGE - 0.05:
             notes.append(f"The {COVERAGE:.0%} prediction sets held the true class for only {coverage:.0%} of examples.")
         return notes
-
-
-def _key(name: Any) -> str:
-    """What spellings of one class share. Single letters keep their case: `a` and `A` are often two codes."""
-    text = str(int(name) if isinstance(name, float) and name.is_integer() else name).strip()
-    text = unicodedata.normalize("NFKC", text)
-    return text.casefold() if len(text) > 1 else text
 
 
 def _of_truth(per_class: np.ndarray, actual: Ints) -> np.ndarray:

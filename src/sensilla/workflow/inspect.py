@@ -38,7 +38,7 @@ def describe(data: Data) -> dict[str, Any]:
                 "input": column.name in inputs,
                 "faults": faults[column.name],
                 "lowest": _number(column.min()),
-                "mean": column.mean(),
+                "mean": _mean(column),
                 "highest": _number(column.max()),
                 "missing": column.null_count(),
             }
@@ -52,6 +52,11 @@ def describe(data: Data) -> dict[str, Any]:
 
 def _number(value: Any) -> float | None:
     return None if value is None else float(value)
+
+
+def _mean(column: pl.Series) -> float | None:
+    """Rounded, since the order of summing varies."""
+    return None if (mean := _number(column.mean())) is None else float(f"{mean:.9g}")
 
 
 def _is_measured(data: Data, column: pl.Series, target: str | None) -> bool:
@@ -108,7 +113,7 @@ def _labels(data: Data, target: str | None, inputs: list[str]) -> dict[str, list
             not column.dtype.is_nested()
             and 0 < len(store.distinct(column, MOST_LABELS + 1).drop_nulls()) <= MOST_LABELS
         ):
-            runs = column.rle().struct.unnest()
-            counts = runs.group_by(columns.as_names(runs["value"])).agg(rows=pl.col("len").cast(pl.Int64).sum())
+            runs = columns.in_one_spelling(column)[0].rle().struct.unnest()
+            counts = runs.group_by("value").agg(rows=pl.col("len").cast(pl.Int64).sum())
             balance[name] = counts.sort("rows", "value", descending=[True, False]).to_dicts()
     return balance
