@@ -8,6 +8,7 @@ import sensilla
 from sensilla.data import signals
 from sensilla.data.align import LATENESS, Aligner
 from sensilla.data.runs import Runs
+from sensilla.data.spec import WindowSpec
 
 RATIOS = st.sampled_from([1, 2, 0.5, 0.4, 1.25, 50 / 51.2, 1 / 12, 7.3])
 
@@ -28,7 +29,7 @@ def test_any_pushes_give_the_same_samples_and_none_is_late(seed, ratio, rows, in
 
 def aligned(seconds, function, rate):
     data = sensilla.read(pl.DataFrame({"time": seconds, "v": function(seconds)}))
-    values = signals.from_data(data, ["v"], rate).values[:, 0]
+    values = signals.from_data(data, WindowSpec(channels=["v"], units=[], rate=rate)).values[:, 0]
     return values[30:-30], (np.arange(len(values)) / rate)[30:-30]
 
 
@@ -58,7 +59,9 @@ def test_jitter_in_the_stamps_moves_no_reading(burst):
     rng = np.random.default_rng(0)
     arrivals = (np.arange(5000) // burst + np.repeat(rng.uniform(-0.3, 0.3, 5000 // burst), burst)) * burst / 100
     data = sensilla.read(pl.DataFrame({"time": arrivals, "v": np.sin(np.arange(5000), dtype=np.float32)}))
-    np.testing.assert_array_equal(signals.from_data(data, ["v"], 100).values[:, 0], data.table["v"])
+    np.testing.assert_array_equal(
+        signals.from_data(data, WindowSpec(channels=["v"], units=[], rate=100)).values[:, 0], data.table["v"]
+    )
 
 
 @given(st.lists(st.tuples(st.integers(0, 49), st.integers(1, 9)), max_size=8))

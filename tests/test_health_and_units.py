@@ -7,6 +7,7 @@ from makers import activities, probabilities, quick_fit, recording, write
 
 import sensilla
 from sensilla import SensillaError
+from sensilla.data.spec import WindowSpec
 from sensilla.data import signals, tracks, units
 from sensilla.data.recordings import SECONDS
 
@@ -71,7 +72,7 @@ def test_numbers_as_spreadsheets_show_them(cells):
 def test_lost_samples_keep_their_place_in_time():
     kept = np.setdiff1d(np.arange(1000), [100, 101, 500, 700])
     data = sensilla.read(pl.DataFrame({"time": kept / 50, "v": kept + 0.5}))
-    values = signals.from_data(data, ["v"], 50).values[:, 0]
+    values = signals.from_data(data, WindowSpec(channels=["v"], units=[], rate=50)).values[:, 0]
     assert data.recordings[0].rate == pytest.approx(50) and len(values) == 1000
     assert values[kept].tolist() == (kept + 0.5).tolist()
 
@@ -79,7 +80,7 @@ def test_lost_samples_keep_their_place_in_time():
 def test_a_tone_too_high_for_the_model_is_filtered_out_not_folded_down():
     seconds = np.arange(4000) / 1000
     data = sensilla.read(pl.DataFrame({"time": seconds, "v": np.sin(2 * np.pi * 95 * seconds)}))
-    assert signals.from_data(data, ["v"], 100).values[20:-20].std() < 0.01
+    assert signals.from_data(data, WindowSpec(channels=["v"], units=[], rate=100)).values[20:-20].std() < 0.01
 
 
 @given(seed=st.integers(0, 999), rates=st.lists(st.sampled_from([1, 7, 25, 50]), min_size=1, max_size=4))

@@ -159,7 +159,7 @@ def rewritten(source, entry, change):
         ("model.json", lambda content: b"[]", "damaged"),
         ("model.json", lambda content: content.replace(b'"window": 64', b'"window": 65'), "damaged"),
         ("model.json", lambda content: content.replace(b'"hop": 32', b'"hop": 0'), "damaged.*hop"),
-        ("model.json", lambda content: content.replace(b'"format": 1', b'"format": 99'), "newer Sensilla"),
+        ("model.json", lambda content: content.replace(b'"format": 2', b'"format": 99'), "newer Sensilla"),
     ],
 )
 def test_an_inconsistent_model_is_refused(folder, entry, change, message):

@@ -16,7 +16,7 @@ from makers import activities, write
 from polars.testing import assert_frame_equal
 
 import sensilla
-from sensilla.data import store, windows
+from sensilla.data import grid, store
 from sensilla.formats import text
 from sensilla.options import FitOptions
 from sensilla.workflow.inspect import describe
@@ -122,11 +122,9 @@ def test_answers_written_in_chunks_are_whole(run, folder, model, ending):
 
 
 def test_too_many_windows_are_thinned_evenly(monkeypatch):
-    monkeypatch.setattr(windows, "MOST_WINDOWS", 1000)
+    monkeypatch.setattr(grid, "MOST_WINDOWS", 1000)
     prepared = prepare(sensilla.read(activities(), target="activity"), FitOptions(window="64", hop="1"))
-    assert 900 < len(prepared.training) + len(prepared.test) <= 1000 and any(
-        "one in 10" in own for own in prepared.notes
-    )
+    assert 850 < len(prepared.training) <= 1000 and any("one in 9" in own for own in prepared.notes)
 
 
 def test_a_cache_that_cannot_be_written_is_named(monkeypatch):

@@ -14,8 +14,7 @@ from torch import nn
 
 import sensilla
 from sensilla import SensillaError
-from sensilla.data.signals import Signals
-from sensilla.data.windows import cut
+from sensilla.data.windows import Windows
 from sensilla.networks import Shape, blueprints
 from sensilla.networks.blocks import MaxOfThree
 from sensilla.objectives.model import Member
@@ -173,7 +172,7 @@ def test_augmentations_keep_what_they_should():
     rng, cpu = np.random.default_rng(0), torch.device("cpu")
     angle = np.arange(4000) * 2.0  # near the highest frequency, where interpolation would lose the most
     values = np.stack([np.sin(angle), np.cos(angle), np.ones(4000)], axis=1).astype(np.float32)
-    windows = cut(Signals(values, np.arange(4000) == 0), 256, 64)
+    windows = Windows(values, 256, np.arange(50) * 64, np.full(50, 0), np.full(50, 4000))
     index = np.arange(5, 50)
     turned = Augmentation(rotation=0.3, triads=((0, 1, 2),)).draw(windows, index, rng, cpu)
     assert turned[:, 2].std() > 0.1 and torch.allclose(turned.norm(dim=1), torch.tensor(2**0.5), atol=1e-4)

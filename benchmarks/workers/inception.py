@@ -44,7 +44,7 @@ class PlainBlock(nn.Module):
 def plain_rate(prepared: Prepared, warm_up: int = 3, steps: int = 100) -> float:
     """The steady rate of the loop alone: no augmentation, validation or start-up."""
     windows = torch.from_numpy(prepared.training.windows.gather(slice(None))).contiguous()
-    targets = torch.from_numpy(prepared.task.encode(prepared.training.facts["truth"]))
+    targets = torch.from_numpy(prepared.task.encode(prepared.training))
     head = [nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(128, int(targets.max()) + 1)]
     network = nn.Sequential(PlainBlock(windows.shape[1]), PlainBlock(128), *head)
     optimiser, times = torch.optim.AdamW(network.parameters()), []

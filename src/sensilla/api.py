@@ -36,20 +36,21 @@ class Model:
     @property
     def outputs(self) -> dict[str, Any]:
         """What the graph's outputs mean: the `target`, and for a classifier the `classes` in order."""
-        return self.predictor.task.model_dump()
+        return self.predictor.task.model_dump(exclude_defaults=True)
 
-    def predict(self, data: Any, **options: Any) -> pl.DataFrame:
-        """A row for each window or case of files, a frame, or an array.
+    def predict(self, data: Any, events: bool = False, **options: Any) -> pl.DataFrame:
+        """A row for each window, case or sample of files, a frame, or an array. `events` merges runs of one decision.
 
         An array is [time, channel] or [case, channel, time], with channels in the order of `channels`.
         """
-        if isinstance(data, np.ndarray) and not options:
+        if isinstance(data, np.ndarray) and self.predictor.cuts_plainly and not (options or events):
             return self.predictor.predict_array(data)
-        return pl.concat(self.predict_chunks(data, **options))
+        return pl.concat(self.predict_chunks(data, events, **options))
 
-    def predict_chunks(self, data: Any, **options: Any) -> Iterator[pl.DataFrame]:
+    def predict_chunks(self, data: Any, events: bool = False, **options: Any) -> Iterator[pl.DataFrame]:
         """The rows of `predict` a few at a time, for answers that would not fit in memory."""
-        return self.predictor.predict(*self.predictor.read(data, PredictOptions.of(options)))
+        given = PredictOptions.of(options)
+        return self.predictor.predict(*self.predictor.read(data, given), bool(given.hop), events)
 
     def run(self, array: NDArray[Any]) -> Outputs:
         """The graph's outputs for an array, as arrays: `predict` without the cost of a frame."""
@@ -69,7 +70,7 @@ class Model:
 
     def __repr__(self) -> str:
         task = self.predictor.file.manifest.task
-        return f"<sensilla model: {task} {self.predictor.task.target} from {', '.join(self.channels)}>"
+        return f"<sensilla model: {task} {self.predictor.task.target or ''} from {', '.join(self.channels)}>"
 
 
 def read(data: Any, **options: Any) -> Data:

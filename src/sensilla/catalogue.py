@@ -8,8 +8,16 @@ KINDS = ("networks", "tasks", "strategies", "formats")
 
 def entries(kind: str) -> list[dict[str, Any]]:
     package = importlib.import_module(f"sensilla.{kind}")
-    return [
+    found = [
         {"name": part.name, "summary": part.summary, "supports": part.supports}
-        | ({"settings": package.defaults(part.value)} if kind == "networks" else {})
         for part in getattr(package, kind.upper())
     ]
+    return [entry | _of_network(entry["name"]) for entry in found] if kind == "networks" else found
+
+
+def _of_network(name: str) -> dict[str, Any]:
+    from sensilla import networks
+    from sensilla.objectives import OBJECTIVES
+
+    settings = {key: value for own in networks.encoders(name)[::-1] for key, value in networks.defaults(own).items()}
+    return {"settings": settings, "tasks": [part.name for part in OBJECTIVES if networks.suits(name, part.value.forms)]}

@@ -9,14 +9,18 @@ import torch
 from torch import Tensor
 
 from sensilla import api
+from sensilla.data.grid import Grid
 from sensilla.export.onnx import check_parity
-from sensilla.networks import NETWORKS
+from sensilla.networks import NETWORKS, encoders, suits
+from sensilla.objectives import OBJECTIVES
 from sensilla.objectives.model import Ensemble
+from sensilla.options import PredictOptions
 from sensilla.strategies import STRATEGIES
 from sensilla.tasks import TASKS
 from sensilla.workflow.package import restore
 
 PLAIN = {"task": "classify", "network": "cnn", "strategy": "supervised"}
+PREFERRED_TASKS = ("classify", "forecast", "segment", "anomaly")
 
 
 class ConformanceError(AssertionError):
@@ -24,10 +28,21 @@ class ConformanceError(AssertionError):
 
 
 def combinations() -> Iterator[dict[str, str]]:
-    """Every registered task, network and strategy, each with plain choices for the other two."""
-    yield PLAIN
-    for registry in (TASKS, NETWORKS, STRATEGIES):
-        yield from (PLAIN | {registry.kind: part.name} for part in registry if part.name != PLAIN[registry.kind])
+    """Every task with the default network, every network with a task that it suits, and every strategy.
+
+    Pretrained networks are left out, since they would be downloaded.
+    """
+    yield from (PLAIN | {"task": part.name, "network": "auto"} for part in TASKS)
+    for part in NETWORKS:
+        if part.name != "auto" and "pretrained" not in part.supports:
+            yield PLAIN | {"task": _task_for(part.name), "network": part.name}
+    yield from (PLAIN | {"strategy": part.name} for part in STRATEGIES if part.name != PLAIN["strategy"])
+
+
+def _task_for(network: str) -> str:
+    """One name with several encoders is made for levels, which the exercise of `classify` does not have."""
+    tasks = PREFERRED_TASKS[len(encoders(network)) > 1 :]
+    return next(task for task in tasks if suits(network, OBJECTIVES[task].value.forms))
 
 
 def check_all() -> None:
@@ -35,8 +50,10 @@ def check_all() -> None:
         check(**combination)
 
 
-def check(task: str = PLAIN["task"], network: str = PLAIN["network"], strategy: str = PLAIN["strategy"]) -> None:
+def check(task: str | None = None, network: str | None = None, strategy: str = PLAIN["strategy"]) -> None:
     """Raises `ConformanceError` unless it learns, saves, loads, agrees with its graph and does what it declares."""
+    task = task or _task_for((network or PLAIN["network"]).partition(":")[0])
+    network = network or (PLAIN["network"] if task == PLAIN["task"] else "auto")
     rng = np.random.default_rng(0)
     data, options = TASKS[task].value.exercise(rng)
     model = api.fit(data, task=task, network=network, strategy=strategy, **options)
@@ -48,19 +65,21 @@ def check(task: str = PLAIN["task"], network: str = PLAIN["network"], strategy: 
     _require(loaded.predict(data).equals(model.predict(data)), "its answers change once it is saved and loaded")
 
     ensemble, spec = restore(loaded.predictor), loaded.predictor.spec
-    signal = data.select(spec.channels).to_numpy().astype(np.float32).T
-    windows = np.stack(
-        [signal[:, start : start + spec.window] for start in rng.integers(signal.shape[1] - spec.window, size=5)]
-    )
+    grid = Grid.of(*loaded.predictor.read(data, PredictOptions()))
+    cut = grid.cut()
+    windows = cut.gather(rng.integers(len(cut), size=5))
     try:
         check_parity(ensemble, loaded.predictor.graph, windows)
     except ValueError as error:
         raise ConformanceError(f"rebuilt from its saved weights, {error}") from error
 
-    scaled = ensemble.scaling(torch.from_numpy(signal[np.newaxis, :, : 8 * spec.window]))
+    # Streaming is proved on a longer signal than one window, and so only where members take the signal as it is.
+    longer = torch.from_numpy(grid.signals.values[: 8 * spec.window].T[np.newaxis])
+    inputs = ensemble.front(ensemble.scaling(longer if spec.is_plain else torch.from_numpy(windows[:1])))
     for claim in NETWORKS[network.partition(":")[0]].supports:
         _require(claim in PROOFS, f"it declares {claim!r}, which is not one of {', '.join(PROOFS)}")
-        PROOFS[claim](ensemble, scaled, spec.window)
+        if claim != "streams" or spec.is_plain:
+            PROOFS[claim](ensemble, inputs, spec.window)
 
 
 def _require(holds: bool, otherwise: str) -> None:
@@ -71,7 +90,7 @@ def _require(holds: bool, otherwise: str) -> None:
 def _prove_differentiable(ensemble: Ensemble, scaled: Tensor, window: int) -> None:
     for member in ensemble.members:
         signal = scaled[..., :window].clone().requires_grad_()
-        raw = member(signal)[0, 0]
+        raw = member(signal)[0, -1]
         gradient = torch.autograd.grad(raw, signal, allow_unused=True)[0] if raw.requires_grad else None
         is_useful = gradient is not None and bool(gradient.isfinite().all() and gradient.any())
         _require(is_useful, "it declares 'differentiable', but gives its input no gradient")
@@ -94,4 +113,5 @@ def _prove_streams(ensemble: Ensemble, scaled: Tensor, window: int) -> None:
 PROOFS: dict[str, Callable[[Ensemble, Tensor, int], None]] = {
     "differentiable": _prove_differentiable,
     "streams": _prove_streams,
+    "pretrained": lambda *_: None,  # learning with no training is its proof
 }

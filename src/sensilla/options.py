@@ -62,6 +62,18 @@ def samples(text: str, rate: float | None, option: str) -> int:
     return round(duration * rate)
 
 
+def alarm_rate(text: str) -> tuple[float, bool]:
+    """`--false-alarms` as a share, or as a number per second. The flag says that it is the latter."""
+    periods = {"s": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hour": 3600, "d": 86400, "day": 86400}
+    periods |= {"week": 7 * 86400, "month": 30 * 86400, "year": 365 * 86400}
+    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(%|/\s*([a-z]+))?\s*", text.lower())
+    if match and match[3] in periods and float(match[1]):
+        return float(match[1]) / periods[match[3]], True
+    if match and not match[3] and 0 < (share := float(match[1]) / (100 if match[2] else 1)) <= 0.5:
+        return share, False
+    raise SensillaError(f"--false-alarms {text!r} must be a share of up to 50%, such as 1%, or a count such as 2/day.")
+
+
 Names = Annotated[str | None, BeforeValidator(joined)]
 Repeated = Annotated[list[str], BeforeValidator(_listed)]
 File = Annotated[str | None, BeforeValidator(_path_as_text)]
@@ -76,7 +88,7 @@ class ReadOptions(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
 
-    target: str | None = _option("The column to learn.")
+    target: Names = _option("The column to learn, or several as a,b,c.")
     group: str | None = _option("The column of what must be new at test time: a subject, a machine.")
     channels: Names = _option("Inputs to use, as a,b,c. Wildcards work. Default: the measured columns.")
     ignore: Names = _option("Columns to leave out of the inputs. Wildcards work.")
@@ -123,6 +135,9 @@ class PredictOptions(ReadOptions):
     """How to run a model over data. Reading options replace those that the model remembers."""
 
     hop: str | None = _option("The step between windows: samples, or a duration such as 1s.")
+    at: str | None = _option("A SQL condition for the instants to classify, such as heartbeats.")
+    machine: str | None = _option("For a model fitted with --per: whose data this is, if no column says.")
+    remaining: File = _option("For rul: a file or a column with the life left after each series' last row.")
 
 
 class FitOptions(PredictOptions):
@@ -130,6 +145,15 @@ class FitOptions(PredictOptions):
 
     window: str | None = _option("The length of one example: samples, or a duration such as 2.5s.")
     task: str | None = _option("What to learn. Default: inferred from the target.")
+    horizon: str | None = _option("For forecast: how far ahead, in samples or as a duration.")
+    known: Names = _option("For forecast: inputs whose future is known.")
+    quantiles: Names = _option("For forecast: further quantiles to give, such as 0.25,0.75.")
+    cap: float | None = _option("For rul: the largest life to predict.", gt=0)
+    gap: str | None = _option("For impute: the length of gap to score on. It learns those up to twice as long.")
+    per: str | None = _option("For anomaly: a column of machines that each get their own normal and threshold.")
+    active: str | None = _option("A SQL condition for when the machine runs. Other rows are idle.")
+    false_alarms: str | None = _option("Sets the alarm threshold: a share such as 1%, or a count such as 2/day.")
+    positive: str | None = _option("The class that should raise an alarm.")
     test: str | None = _option("A SQL condition for the rows to score on. Default: whole groups are drawn.")
     test_data: Repeated = _option("Other files to score on. Repeat for more.", [])
     valid: str | None = _option("A SQL condition for the rows to validate on. Default: each fold in turn.")

@@ -101,14 +101,17 @@ def predict(
     output: Annotated[
         Path | None, Parameter(alias="-o", help="A .csv, .parquet or .jsonl file. Default: CSV on standard output.")
     ] = None,
+    events: Annotated[
+        bool | None, Parameter(help="Merge runs of one decision into a start, an end and a duration.")
+    ] = None,
     options: Annotated[PredictOptions | None, Flat] = None,
     json: Json = None,
     config: Config = None,
 ) -> None:
-    """Write a row of answers for each window or case."""
+    """Write a row of answers for each window, case or sample."""
     from sensilla.runtime import output as writer
 
-    keywords, own = _settings(config, options, data=data, json=json, output=output)
+    keywords, own = _settings(config, options, data=data, json=json, output=output, events=events)
     path = own["output"] and Path(own["output"])
     if path:
         writer.check_destination(path)
@@ -117,7 +120,7 @@ def predict(
     sources = [name for name in [*own["data"], *recordings.short_files] if os.path.exists(name)]
     if path and path.exists() and any(map(path.samefile, sources)):
         raise SensillaError(f"-o {path} is one of the data files, which would be lost. Choose another name.")
-    answers = predictor.predict(recordings, spec)
+    answers = predictor.predict(recordings, spec, bool(keywords.get("hop")), bool(own["events"]))
     if path:
         writer.write(answers, path)
     else:

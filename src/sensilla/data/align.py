@@ -52,6 +52,12 @@ class Aligner:
         """The last samples, as if the last reading held."""
         return self._resampled(self.length(self.ticks))
 
+    def last_needed(self, samples: Ints, ticks: Floats) -> Ints:
+        """For each sample, the last of the readings at these ticks that goes into it."""
+        tick = (samples * self.down + self.reach) // self.up
+        reading = np.searchsorted(ticks, tick) if self.interpolates else np.searchsorted(ticks, tick, "right") - 1
+        return reading.clip(max=len(ticks) - 1)
+
     def length(self, ticks: int) -> int:
         return -(-ticks * self.up // self.down)
 

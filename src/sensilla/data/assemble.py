@@ -55,6 +55,7 @@ def keep_rows(data: Data, condition: pl.Series) -> Data:
         starts=starts,
         lost=kept.total(0, lost),
         recordings=[data.recordings[index] for index in owner[changes(owner)]],
+        ends=data.ends.gather(owner[changes(owner)]),
     )
 
 
@@ -90,7 +91,10 @@ def _recordings(sheets: list[Sheet], reading: Reading) -> Data:
     units = {name: unit for sheet in reversed(sheets) for name, unit in sheet.units.items()}
     found_out = {"series": joined(series) or reading.series, "rate": rate, "layout": reading.layout or layout}
     reading, keys = reading.model_copy(update=found_out), fields + series
-    return Data(table, recording, starts, lost, recordings, layout, time, keys, roles, absent, units, reading, notes)
+    ends = table[time or "row"].gather(recording.high - 1)
+    return Data(
+        table, recording, starts, lost, recordings, layout, time, keys, roles, absent, units, reading, notes, ends
+    )
 
 
 def _row_numbers(recording: Runs) -> pl.Series:
@@ -126,7 +130,7 @@ def _series_columns(table: pl.DataFrame, reading: Reading, fields: list[str], no
     taken = {
         *fields,
         "file",
-        *(columns.match(name, table.columns) for name in [reading.target or "", *names(reading.channels)]),
+        *(columns.match(name, table.columns) for name in [*reading.targets, *names(reading.channels)]),
     }
     group = columns.match(reading.group or "", table.columns)
     most = table.height / order.SHORTEST_SERIES

@@ -1,6 +1,7 @@
 """Choosing the inputs: what was measured, and nothing that gives the answer away."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
@@ -20,11 +21,14 @@ class NoChannelsError(SensillaError):
     """Fatal to `fit`, but only a finding for `inspect`."""
 
 
-def choose(data: Data, target: str | None, group: str | None) -> tuple[list[str], list[str]]:
-    """The input channels, and notes on the columns left out."""
+def choose(
+    data: Data, targets: list[str], group: str | None, with_text: bool = False, named: Sequence[str] = ()
+) -> tuple[list[str], list[str]]:
+    """The input channels, and notes on the columns left out. Those that are `named` are inputs in any case."""
     present = [name for name in data.table.columns if name not in ("file", "row")]
     ignored = {found for name in names(data.reading.ignore) for found in _named(data, name, present, "--ignore")}
-    answers = _answer_columns(data, target) if target else set()
+    answers = {name for target in targets for name in _answer_columns(data, target)}
+    target = targets[0] if len(targets) == 1 else None
     notes: list[str] = []
     chosen: list[str] = []
     if data.reading.channels:
@@ -38,11 +42,13 @@ def choose(data: Data, target: str | None, group: str | None) -> tuple[list[str]
     else:
         left_out: dict[str, list[str]] = defaultdict(list)
         for name in present:
-            if name in ignored or name in data.roles or name in (target, group):
+            if name in ignored or name in data.roles or name in (*targets, *named, group):
                 continue
             reason = "defines the target, or comes from it" if name in answers else _why_not(data, name, target)
-            (left_out[reason] if reason else chosen).append(name)
+            is_category = reason == "text" and with_text and _is_category(data, name, target)
+            (left_out[reason] if reason and not is_category else chosen).append(name)
         notes = [f"Not an input: {listing(left)} ({reason})." for reason, left in left_out.items()]
+    chosen += [name for name in named if name not in chosen]
     if not chosen:
         raise NoChannelsError(
             " ".join(["no column is left to learn from.", *notes, "Name the inputs with --channels."])
@@ -52,7 +58,24 @@ def choose(data: Data, target: str | None, group: str | None) -> tuple[list[str]
             f"{len(chosen):,} channels are more than the limit of {MAX_CHANNELS:,}. "
             "Choose with --channels, or give --layout cases if each row is a whole signal."
         )
-    return require(data, chosen), notes
+    require(data, [name for name in chosen if not is_text(data, name)])
+    return chosen, notes
+
+
+def is_text(data: Data, name: str) -> bool:
+    """A few stray words in a column of numbers are for `require` to point out."""
+    if data.table.schema.get(name) != pl.String or name in data.absent:
+        return False
+    column = data.table[name]
+    sample = column[column.is_not_null().arg_max() :][:100_000].drop_nulls().head(1000)
+    return 0 < len(sample) <= 2 * sample.cast(pl.Float64, strict=False).null_count()
+
+
+def _is_category(data: Data, name: str, target: str | None) -> bool:
+    """Words that recur, unlike free text or serial numbers, and that are not the target in other words."""
+    column = data.table[name]
+    kinds = len(store.distinct(column, len(column) / 4))
+    return 1 < kinds <= len(column) / 4 and not (target and _follows(column, data.table[target]))
 
 
 def require(data: Data, channels: list[str]) -> list[str]:
@@ -127,9 +150,7 @@ def _why_not(data: Data, name: str, target: str | None) -> str | None:
     ):
         return "an identifier"
     if column.dtype == pl.String:
-        # A few stray words in a column of numbers are for `require` to point out.
-        sample = column[column.is_not_null().arg_max() :][:100_000].drop_nulls().head(1000)
-        return None if sample.cast(pl.Float64, strict=False).null_count() < len(sample) / 2 else "text"
+        return "text" if is_text(data, name) else None
     if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
         return "time" if column.dtype.is_temporal() else "not numbers"
     if clock.is_time(column):

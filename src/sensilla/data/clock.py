@@ -111,7 +111,7 @@ def _time_columns(table: pl.DataFrame, reading: Reading, notes: list[str]) -> li
     wanted = names(reading.time)
     if wanted and (reading.given("time") or all(columns.match(name, table.columns) for name in wanted)):
         return [columns.find(name, table.columns, "--time") for name in wanted]
-    taken = {name.casefold() for name in [*names(reading.channels), reading.target or "", reading.group or ""]}
+    taken = {name.casefold() for name in [*names(reading.channels), *reading.targets, reading.group or ""]}
     free = [column for column in table if column.name.casefold() not in taken and column.null_count() < len(column)]
     stamped = [column for column in free if column.dtype.is_temporal() or _holds_stamps(column)]
     varying = [column for column in stamped if (column.head(100_000) != column.first(ignore_nulls=True)).any()]

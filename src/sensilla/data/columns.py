@@ -78,7 +78,7 @@ def for_nameless(width: int, reading: Reading) -> list[str]:
     if given and len(given) != width:
         if reading.given("columns"):
             raise SensillaError(f"{len(given)} column names were given, but it has {width} columns.")
-        given = [name for name in given if name != reading.target]  # new files need not have it
+        given = [name for name in given if name not in reading.targets]  # new files need not have it
         if len(given) != width:
             raise SensillaError(f"it has {width} columns, but the model expects {reading.columns}. Give --columns.")
     return distinct(given) or numbered(width)
@@ -108,6 +108,11 @@ def in_one_spelling(column: pl.Series) -> tuple[pl.Series, dict[Any, Any]]:
     usual: dict[str, Any] = {}
     others = {name: first for name in uses["value"] if (first := usual.setdefault(class_key(name), name)) != name}
     return store.column(lambda own: own.replace(others), column) if others else column, others
+
+
+def class_keys(column: pl.Series) -> pl.Series:
+    values = column.unique().drop_nulls()
+    return column.replace_strict(values, [class_key(value) for value in values], default=None, return_dtype=pl.String)
 
 
 def class_key(name: Any) -> str:

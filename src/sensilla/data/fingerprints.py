@@ -56,7 +56,7 @@ def seen(fingerprints: str, windows: Windows, whole: bool) -> Mask:
             start = start[sieve[sums & SIEVE]]
             found.append(part.start + start[known[np.searchsorted(known[:-1], sums[start])] == sums[start]])
     start = np.concatenate(found)
-    return Runs.covering(start, start + block, len(windows.values)).total(windows.start, windows.end) > 0
+    return Runs.covering(start, start + block, len(windows.values)).total(windows.first, windows.end) > 0
 
 
 def overlaps(values: Floats, cases: Runs) -> Ints:

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from sensilla.data.runs import Ints, Runs
-from sensilla.options import Layout, ReadOptions
+from sensilla.options import Layout, ReadOptions, names
 
 RATE_TOLERANCE = 0.02
 
@@ -27,6 +27,11 @@ class Reading(ReadOptions):
     # Options that came from a model, not from the user: new files may lack the columns they name.
     inherited: frozenset[str] = frozenset()
     own_definitions: list[str] = []  # noqa: RUF012
+
+    @property
+    def targets(self) -> list[str]:
+        """Every name that `--target` may mean: one column, or a list of them."""
+        return [self.target, *names(self.target)] if self.target else []
 
     def given(self, option: str) -> bool:
         return option not in self.inherited
@@ -94,6 +99,7 @@ class Data:
     units: dict[str, str]
     reading: Reading
     notes: list[str]
+    ends: pl.Series  # each recording's last time, or its last row, before any `--where`
     source: Any = None
 
     @cached_property

@@ -9,7 +9,8 @@ import polars as pl
 from sensilla.data import align, clock, store
 from sensilla.data import channels as inputs
 from sensilla.data.recordings import RATE_TOLERANCE, Data
-from sensilla.data.runs import Floats, Ints, Runs, changes
+from sensilla.data.runs import Floats, Ints, Mask, Runs, changes
+from sensilla.data.spec import WindowSpec
 from sensilla.errors import SensillaError, count, listing
 
 MAX_UPSAMPLING = 16
@@ -22,6 +23,7 @@ class Signals:
     silent: Runs | None = None  # where no channel had a reading
     source_rows: Ints | None = None  # [sample] -> row of the table, where alignment made them differ
     notes: list[str] = field(default_factory=list)
+    missing: Mask | None = None  # [sample, channel]: held, not read. Kept only where it is asked for
 
     @property
     def stretches(self) -> Runs:
@@ -45,13 +47,14 @@ def usual_rate(data: Data) -> float | None:
     return float(f"{median:.6g}")
 
 
-def from_data(data: Data, channels: list[str], rate: float | None) -> Signals:
-    found = [data.table[name] for name in inputs.require(data, channels)]
+def from_data(data: Data, spec: WindowSpec) -> Signals:
+    found, rate = [data.table[name] for name in inputs.require(data, spec.channels)], spec.rate
+    data = _bridged(data, spec.bridge / rate) if spec.bridge and rate and data.time else data
     values = store.array((data.table.height, len(found)), np.float32)
     for part in store.ranges(len(values), 1 + len(found) // 4):
         for place, column in enumerate(found):
             values[part, place] = column[part].cast(pl.Float32).to_numpy()
-    signals = held(values, data.starts, channels)
+    signals = held(values, data.starts, spec)
     rates = np.array([recording.rate or rate or 1 for recording in data.recordings])
     ratios = (rate or rates) / rates
     ratios[np.abs(ratios - 1) <= RATE_TOLERANCE] = 1
@@ -60,17 +63,39 @@ def from_data(data: Data, channels: list[str], rate: float | None) -> Signals:
             f"{data.recording_names[int(ratios.argmax())]} has {rates.min():.6g} samples a second, far too few for "
             f"a model at {rate:g} Hz. If its time column is not in seconds, give --rate."
         )
+    if spec.unheld == "all":  # the answer is the readings themselves, so they must stay as they are
+        if (ratios != 1).any():
+            place = int((ratios != 1).argmax())
+            raise SensillaError(
+                f"{data.recording_names[place]} has {rates[place]:.6g} samples a second, but this task needs all data "
+                f"at {rate:g} Hz. Fit a model for each rate."
+            )
+        data = replace(data, recordings=[replace(own, peak_rate=None) for own in data.recordings])
     if other := sorted({f"{own:.4g}" for own in rates[ratios != 1]}):
         resampled = count(int((ratios != 1).sum()), "recording")
         signals.notes.append(f"Resampled {resampled} from {listing(other, 3)} Hz to {rate:g} Hz.")
     elif not len(data.lost) and not any(recording.peak_rate for recording in data.recordings):
         return signals
-    return _aligned(data, signals, rates, ratios)
+    return _aligned(data, signals, rates, ratios, spec.causal)
 
 
-def held(values: Floats, starts: Ints, channels: list[str]) -> Signals:
+def _bridged(data: Data, longest: float) -> Data:
+    """With each gap of up to so many seconds as lost samples."""
+    rows = np.setdiff1d(data.starts, data.recording.low)
+    after, before = (data.table.select("row", str(data.time))[own] for own in (rows, rows - 1))
+    seconds = (clock.seconds(after[:, 1], data.units) - clock.seconds(before[:, 1], data.units)).to_numpy()
+    rates = np.array([own.rate or 0 for own in data.recordings])[data.recording[rows]]
+    lost = np.round(seconds * rates).astype(int) - 1
+    short = (after["row"] - before["row"] == 1).to_numpy() & (lost > 0) & (lost <= longest * rates + 0.5)
+    lost = np.sort(np.append(data.lost, np.repeat(rows[short], lost[short])))
+    return replace(data, starts=np.setdiff1d(data.starts, rows[short]), lost=lost)
+
+
+def held(values: Floats, starts: Ints, spec: WindowSpec) -> Signals:
     """Carries each channel's last reading forward, as a live stream must. Changes `values` in place."""
+    channels = spec.channels
     lacking, silent = np.zeros(len(channels)), []
+    kept = None if spec.unheld == "nothing" else store.array(values.shape, bool)
     for part in store.ranges(len(values), len(channels)):
         low = max(0, part.start - 1)
         inside = starts[np.searchsorted(starts, low) : np.searchsorted(starts, part.stop)]
@@ -78,13 +103,16 @@ def held(values: Floats, starts: Ints, channels: list[str]) -> Signals:
             missing = missing[part.start - low :]
             lacking += missing.sum(axis=0)
             silent.append(part.start + np.flatnonzero(np.diff(missing.all(axis=1), prepend=False, append=False)))
+        if kept is not None:
+            kept[part] = False if missing is None else missing
     if not lacking.any():
-        return Signals(values, starts)
+        return Signals(values, starts, missing=kept)
     shares = zip(channels, lacking / len(values), strict=True)
     affected = listing(f"{name} ({share:.2%})" for name, share in shares if share)
-    note = f"Missing readings in {affected}. The last reading is held; with none, the training mean stands in."
+    note = f"Missing readings in {affected}."
+    note += "" if spec.unheld == "all" else " The last reading is held; with none, the training mean stands in."
     edges = np.concatenate(silent)
-    return Signals(values, starts, Runs.covering(edges[::2], edges[1::2], len(values)), notes=[note])
+    return Signals(values, starts, Runs.covering(edges[::2], edges[1::2], len(values)), notes=[note], missing=kept)
 
 
 def moments(blocks: Iterable[Floats]) -> tuple[Floats, Floats]:
@@ -101,7 +129,7 @@ def moments(blocks: Iterable[Floats]) -> tuple[Floats, Floats]:
     return mean, np.sqrt((squares + counts * (means - mean) ** 2).sum(axis=0) / total)
 
 
-def _aligned(data: Data, signals: Signals, rates: Floats, ratios: Floats) -> Signals:
+def _aligned(data: Data, signals: Signals, rates: Floats, ratios: Floats, causal: bool) -> Signals:
     ticks, plans, stretches = store.array((len(signals.values),), np.float64), [], signals.stretches
     for low, high, owner in zip(stretches.low, stretches.high, data.recording[stretches.low], strict=True):
         ratio, ticks_per_second = float(ratios[owner]), None
@@ -113,14 +141,19 @@ def _aligned(data: Data, signals: Signals, rates: Floats, ratios: Floats) -> Sig
     lengths = np.array([aligner.length(int(ticks[high - 1]) + 1) for _, high, aligner in plans])
     starts, size = lengths.cumsum() - lengths, int(lengths.sum())
     values, rows = store.array((size, signals.values.shape[1]), np.float32), store.array((size,), np.int64)
+    missing = None if signals.missing is None else store.array(values.shape, bool)
     for start, (low, high, aligner) in zip(starts, plans, strict=True):
         own, readings = ticks[low:high], signals.values[low:high]
         for part in [*store.ranges(high - low, values.shape[1]), None]:
             samples = aligner.push(readings[part], own[part]) if part else aligner.finish()
             numbers = np.arange(aligner.given - len(samples), aligner.given)
             values[start + numbers] = samples
-            rows[start + numbers] = low + np.searchsorted(own, numbers * aligner.down / aligner.up, "right") - 1
-    aligned = Signals(values, starts, None, rows, signals.notes)
+            source = np.searchsorted(own, numbers * aligner.down / aligner.up, "right") - 1
+            rows[start + numbers] = low + (aligner.last_needed(numbers, own) if causal else source)
+            if missing is not None and signals.missing is not None:
+                is_lost = (own[source] != numbers) & (aligner.filter is None and not aligner.interpolates)
+                missing[start + numbers] = signals.missing[low + source] | is_lost[:, None]
+    aligned = Signals(values, starts, None, rows, signals.notes, missing)
     return replace(aligned, silent=signals.silent and aligned.per_sample(signals.silent))
 
 

@@ -46,7 +46,7 @@ class Pool:
         return self.group if by == "group" and self.group is not None else self.recording
 
 
-def draw_test(pool: Pool, rng: np.random.Generator) -> tuple[Pool, Unit]:
+def draw_test(pool: Pool, rng: np.random.Generator, fewest: int = 1) -> tuple[Pool, Unit]:
     """About a fifth of the training side, in the largest units that leave every class something to learn from."""
     free = pool.side == TRAIN
     by = _largest_unit(pool, free, insist_on_groups=True)
@@ -58,7 +58,7 @@ def draw_test(pool: Pool, rng: np.random.Generator) -> tuple[Pool, Unit]:
     members, holds = _membership(units, pool.stratum, free)
     order, strata = _shuffled_by_stratum(holds, rng)
     remaining = holds.sum(axis=0)
-    quota = np.maximum(1, np.round(np.bincount(strata) * TEST_SHARE))
+    quota = np.maximum(fewest, np.round(np.bincount(strata) * TEST_SHARE))
     # With many kinds of unit, one of each would take far more than the share.
     lone = np.bincount(strata)[strata] == 1
     strata, quota = np.where(lone, len(quota), strata), np.append(quota, max(1, round(lone.sum() * TEST_SHARE)))
@@ -135,8 +135,8 @@ def _largest_unit(pool: Pool, free: Mask, insist_on_groups: bool) -> Unit:
         _, holds = _membership(pool.units(by), pool.stratum, free)
         spread = holds.sum(axis=0)
         can_leave = ~holds[:, spread == 1].any(axis=1)
-        covered = holds[can_leave].any(axis=0).sum()
-        if (by == "group" and insist_on_groups) or (covered >= 2 and 2 * covered >= (spread > 0).sum()):
+        covered, kinds = holds[can_leave].any(axis=0).sum(), (spread > 0).sum()
+        if (by == "group" and insist_on_groups) or (covered >= np.clip(kinds, 1, 2) and 2 * covered >= kinds):
             return by
     return "time"
 

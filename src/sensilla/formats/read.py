@@ -71,6 +71,8 @@ def _again(data: Data, options: ReadOptions, remembered: Reading | None) -> Data
     regroups = group and not data.reading.series and len(data.table[group].rle()) > len(data.recordings)
     if regroups or changed - {"target", "group", "ignore"}:
         return read(data.source[0], data.source[1].model_copy(update=typed), remembered)
+    if remembered and not (options.target or data.reading.target):
+        typed |= {"target": remembered.target, "inherited": data.reading.inherited | {"target"}}
     return replace(data, reading=data.reading.model_copy(update=typed))
 
 
@@ -161,6 +163,10 @@ def _labels(name: str, reading: Reading) -> pl.DataFrame:
         table = sheet.table if sheet.has_header else sheet.table.rename({"c1": "label"})
     table = pl.DataFrame([columns.typed(column) for column in table]).fill_nan(None)
     return table.filter(~pl.all_horizontal(pl.all().is_null()))
+
+
+def small_table(path: Path) -> pl.DataFrame:
+    return pl.DataFrame([columns.typed(column) for column in read_file(path, Reading())[0].table]).fill_nan(None)
 
 
 def _json_intervals(text: str) -> pl.DataFrame:

@@ -1,10 +1,15 @@
-"""The default. No one family wins on all sensors, and these three make different mistakes."""
+"""The default. No one family wins on all sensors, and these make different mistakes."""
 
 from sensilla.networks import NETWORKS, Blend
 
-NETWORKS.add(
-    "auto",
-    Blend(("kernels", "spectral", "cnn")),
-    "Random kernels, a spectral front end and small CNNs, weighed on held-out groups.",
-    supports=("streams",),
-)
+MEMBERS = {
+    "window": ("kernels", "spectral", "cnn"),
+    "table": ("linear", "mlp"),
+    "regress": ("linear", "mlp", "kernels", "spectral"),
+    "rul": ("mlp",),
+    "forecast": ("linear", "arx", "mlp"),
+    "denoise": ("linear", "tcn"),
+    "next": ("linear",),
+    "around": ("tcn",),
+}
+NETWORKS.add("auto", Blend(MEMBERS), "A few quick networks that suit the task, weighed on held-out data.", ("streams",))

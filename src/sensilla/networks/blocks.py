@@ -3,9 +3,11 @@
 Series run as images one pixel high, with channels last: on a CPU that trains far faster than `Conv1d`.
 """
 
+import itertools
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,8 +19,10 @@ def as_image(signal: Tensor) -> Tensor:
     return signal.unsqueeze(2).contiguous(memory_format=torch.channels_last)
 
 
-def conv(inputs: int, outputs: int, kernel: int, stride: int = 1, padding: int = 0) -> nn.Conv2d:
-    layer = nn.Conv2d(inputs, outputs, (1, kernel), (1, stride), (0, padding), bias=False)
+def conv(
+    inputs: int, outputs: int, kernel: int, stride: int = 1, padding: int = 0, dilation: int = 1, bias: bool = False
+) -> nn.Conv2d:
+    layer = nn.Conv2d(inputs, outputs, (1, kernel), (1, stride), (0, padding), (1, dilation), bias=bias)
     layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
     return layer
 
@@ -53,6 +57,45 @@ class _ShiftedMax(torch.autograd.Function):
             torch.eq(image[..., neighbour], pooled[..., own], out=won[..., own])
             result[..., neighbour].addcmul_(won[..., own], gradient[..., own])
         return result
+
+
+class Dropout(nn.Module):
+    """With a generator of its own: members train side by side, and would draw from torch's in any order."""
+
+    def __init__(self, share: float) -> None:
+        super().__init__()
+        self.share, self.rng = share, np.random.default_rng(int(torch.randint(2**62, ())))
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not (self.training and self.share):
+            return values
+        draws = np.frombuffer(self.rng.bytes(values.numel()), np.uint8).reshape(values.shape)
+        kept = torch.from_numpy(draws >= round(256 * self.share)).to(values.device)
+        return values * kept * (256 / (256 - round(256 * self.share)))
+
+
+def recent_means(length: int, most: int) -> Tensor:
+    """[step, span]: means over spans that lengthen into the past, from the last sample alone."""
+    growth = next(own for own in np.geomspace(1e-3, length + 1, 200) if len(_edges(length, own)) <= max(1, most) + 1)
+    age, edges = torch.arange(length).flip(0), _edges(length, growth)
+    return torch.stack([((low <= age) & (age < high)) / (high - low) for low, high in itertools.pairwise(edges)], dim=1)
+
+
+def _edges(length: int, growth: float) -> list[int]:
+    edges = [0]
+    while edges[-1] < length:
+        edges.append(min(length, edges[-1] + max(1, int(growth * (edges[-1] + 0.99)))))
+    return edges
+
+
+def patches(length: int, size: int, stride: int) -> Tensor:
+    """[patch, sample]: the steps of each patch. The last ends with the last step, and the first repeats its opening."""
+    return (torch.arange(length - size, -stride, -stride).flip(0).unsqueeze(1) + torch.arange(size)).clamp(min=0)
+
+
+def spread_of(past: Tensor) -> Tensor:
+    """Of a centred past. Dividing by it, and multiplying the features again, is RevIN (Kim et al., 2022)."""
+    return (past.square().mean(dim=-1, keepdim=True) + 1e-4).sqrt()
 
 
 def power_of_two(limit: float) -> int:

@@ -1,19 +1,96 @@
-"""A module per task: the head's width, the loss, and the step from raw outputs to calibrated answers."""
+"""A module per task: the head, the loss, and the step from raw outputs to calibrated answers."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import ClassVar
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
+from sensilla.data.examples import Examples
+from sensilla.data.runs import Ints
+from sensilla.data.spec import WindowSpec
+from sensilla.data.windows import Windows
+from sensilla.networks import Blueprint, Form, Shape
+from sensilla.objectives.model import Decision, Member, Scaling
 from sensilla.parts import Registry
 from sensilla.tasks import Task
+
+MOST_HELD_OUT, HELD_OUT_VALUES = 8000, 2**23
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Held-out examples in their own order, with outputs from members that never learned from them."""
+
+    raw: Tensor  # [family, example, width]
+    inputs: Tensor
+    targets: Tensor
+    weights: Tensor  # [example]: with these, every group counts alike
+    examples: Examples
+    scaling: Scaling
+
+
+@dataclass(frozen=True)
+class Calibration:
+    weights: Tensor  # [family]
+    decision: Decision
+    notes: list[str] = field(default_factory=list)
 
 
 class Objective(ABC):
     width: int  # of a member's raw output
     output_names: tuple[str, ...]  # of the graph, in the order that the decision gives them
 
-    @abstractmethod
-    def __init__(self, task: Task) -> None: ...
+    forms: ClassVar[tuple[Form, ...]] = ("window",)  # the networks that suit it
+    augments: ClassVar[bool] = False  # whether a change of speed, gain or attitude leaves the target as it is
+    penalties: ClassVar[tuple[float, ...]] = (0.003, 0.03, 0.3)  # of ridge regression
+    precision: ClassVar[torch.dtype] = torch.float32  # of its sums
+    tolerance: ClassVar[tuple[float, float]] = (1.2, 0.02)  # a factor and a margin, within which a loss is no worse
+    check_examples: ClassVar[int] = 512
+
+    def __init__(self, task: Task, spec: WindowSpec) -> None:
+        self.spec = spec
+        self.front: nn.Module = nn.Identity()  # from scaled windows to what members take
+
+    @classmethod
+    def forms_for(cls, layout: str) -> tuple[Form, ...]:
+        return ("table",) if layout == "table" and cls.forms == ("window",) else cls.forms
+
+    def scaling(self) -> Scaling:
+        return Scaling(self.spec.shape[0])
+
+    def member(self, network: Blueprint) -> Member:
+        return Member(network.build(Shape(*self.spec.shape)), self.width)
+
+    def pair(self, scaled: Tensor, targets: Tensor, rng: np.random.Generator | None) -> tuple[Tensor, Tensor]:
+        """What members take, and what they should give, from a batch and its encoded targets."""
+        return self.front(scaled), targets
+
+    def arranged(self, drawn: Ints, pool: Ints, targets: Tensor, rng: np.random.Generator) -> Ints:
+        """The examples of some batches, where a loss needs more than a fair draw."""
+        return drawn
+
+    def held_out(self, candidates: Ints, windows: Windows, rng: np.random.Generator) -> Ints:
+        """The examples to stop, weigh and calibrate on, so that any leading part is a fair sample."""
+        return rng.permutation(candidates)[: np.clip(windows.batch_size(HELD_OUT_VALUES), 256, MOST_HELD_OUT)]
+
+    def novelty(self, window: int) -> int:
+        """How many samples apart two windows must be to count as two examples."""
+        return window // 2
+
+    def emphasis(self, targets: Tensor) -> Tensor:
+        """How much each training example counts."""
+        return torch.ones(len(targets))
+
+    def shares(self, weights: Tensor, raw: Tensor) -> Tensor:
+        """Each family's say in the answer."""
+        return weights / weights.sum()
+
+    def probe_error(self, raw: Tensor, targets: Tensor) -> float:
+        """What augmentations are chosen by. It is squared, since log loss is perfect on easy validation data."""
+        return float((raw - self.linear_targets(targets)).square().mean())
 
     @abstractmethod
     def loss(self, raw: Tensor, targets: Tensor) -> Tensor:
@@ -21,23 +98,18 @@ class Objective(ABC):
 
     @abstractmethod
     def linear_targets(self, targets: Tensor) -> Tensor:
-        """[example, width]: what a closed-form learner regresses on."""
-
-    @abstractmethod
-    def emphasis(self, targets: Tensor) -> Tensor:
-        """How much each training example counts."""
+        """[example, width]: what a closed-form learner regresses on, with NaN where that is unknown."""
 
     @abstractmethod
     def held_out_loss(self, raw: Tensor, targets: Tensor) -> float:
         """A loss that compares fairly across learners, whatever the scale of their outputs."""
 
     @abstractmethod
-    def decision(self) -> nn.Module:
+    def decision(self) -> Decision:
         """The last step of the graph, not yet calibrated."""
 
     @abstractmethod
-    def calibrate(self, raw: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, nn.Module]:
-        """From held-out outputs [family, example, width]: a weight for each family, and the decision."""
+    def calibrate(self, evidence: Evidence) -> Calibration: ...
 
 
 OBJECTIVES: Registry[type[Objective]] = Registry("task", __name__)

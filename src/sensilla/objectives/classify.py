@@ -1,40 +1,57 @@
 """Classification: cross-entropy, weighed logits, and conformal prediction sets."""
 
+import math
+
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
-from sensilla.objectives import OBJECTIVES, Objective
-from sensilla.tasks import Task
-from sensilla.tasks.classify import COVERAGE, Classify
+from sensilla.data.spec import WindowSpec
+from sensilla.objectives import OBJECTIVES, Calibration, Evidence, Objective
+from sensilla.objectives.model import Decision, Scaling
+from sensilla.objectives.squared import quantile
+from sensilla.tasks import COVERAGE, Task
+from sensilla.tasks.classify import Classify
 
 SHRINKAGE = 0.02  # towards equal weights: a few held-out groups cannot be trusted to rank the families
 
 
-class Decision(nn.Module):
+class Verdict(Decision):
     offsets: Tensor
     threshold: Tensor
+    alarm_bar: Tensor
 
-    def __init__(self, offsets: Tensor, threshold: Tensor) -> None:
+    def __init__(self, classes: int, positive: int | None = None) -> None:
         super().__init__()
-        self.register_buffer("offsets", offsets)
-        self.register_buffer("threshold", threshold)
+        self.positive = positive
+        self.register_buffer("offsets", torch.zeros(classes))
+        self.register_buffer("threshold", torch.tensor(1.0))
+        self.register_buffer("alarm_bar", torch.tensor(0.0), persistent=positive is not None)
 
-    def forward(self, logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        probabilities = (logits + self.offsets).softmax(dim=1)
-        bar = torch.minimum(self.threshold, probabilities.amax(dim=1, keepdim=True))  # the top class always passes
-        return probabilities, probabilities >= bar, probabilities.argmax(dim=1)
+    def odds(self, logits: Tensor) -> Tensor:
+        """The positive class's log odds, which unlike its probability do not saturate."""
+        others = [kind for kind in range(len(self.offsets)) if kind != self.positive]
+        return logits[:, self.positive] - logits[:, others].logsumexp(dim=1)
+
+    def forward(self, raw: Tensor, scaled: Tensor, scaling: Scaling) -> tuple[Tensor, ...]:
+        logits = raw + self.offsets
+        probabilities = logits.softmax(dim=-1)
+        bar = torch.minimum(self.threshold, probabilities.amax(dim=-1, keepdim=True))  # the top class always passes
+        alarm = [] if self.positive is None else [self.odds(logits) > self.alarm_bar]
+        return probabilities, probabilities >= bar, probabilities.argmax(dim=-1), *alarm
 
 
 @OBJECTIVES.register("classify")
 class Classification(Objective):
     """Cross-entropy over classes."""
 
-    output_names = ("probabilities", "candidates", "prediction")
+    augments = True
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, spec: WindowSpec) -> None:
         assert isinstance(task, Classify)
-        self.width = len(task.classes)
+        super().__init__(task, spec)
+        self.task, self.width, self.classes = task, len(task.classes), len(task.classes)
+        self.output_names = ("probabilities", "candidates", "prediction", *["alarm"] * (task.positive is not None))
         self.counts = torch.tensor(task.counts, dtype=torch.float32)
 
     def loss(self, raw: Tensor, targets: Tensor) -> Tensor:
@@ -50,16 +67,21 @@ class Classification(Objective):
     def held_out_loss(self, raw: Tensor, targets: Tensor) -> float:
         return self._best_scale(raw, targets, torch.full((len(raw),), 1 / len(raw), device=raw.device))[1]
 
-    def decision(self) -> nn.Module:
-        return Decision(torch.zeros(self.width), torch.tensor(1.0))
+    def shares(self, weights: Tensor, raw: Tensor) -> Tensor:
+        influence = weights * (raw - raw.mean(dim=2, keepdim=True)).flatten(1).square().mean(dim=1).sqrt() + 1e-12
+        return influence / influence.sum()
 
-    def calibrate(self, raw: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, nn.Module]:
+    def decision(self) -> Verdict:
+        return Verdict(self.classes, self.task.positive)
+
+    def calibrate(self, evidence: Evidence) -> Calibration:
+        raw, targets, weights = evidence.raw, evidence.targets, evidence.weights
         weights = weights / weights.sum()
         scales = torch.tensor([self._best_scale(logits, targets, weights)[0] for logits in raw]) / len(raw)
         prior = self.counts.log() - self.counts.log().mean()
         shifts, trust = torch.zeros(len(raw), requires_grad=True), torch.zeros((), requires_grad=True)
-        nudges = torch.zeros(self.width, requires_grad=True)
-        validated = torch.bincount(targets, minlength=self.width) > 0  # the rest would only ever be pushed down
+        nudges = torch.zeros(self.classes, requires_grad=True)
+        validated = torch.bincount(targets, minlength=self.classes) > 0  # the rest would only ever be pushed down
         optimiser = torch.optim.LBFGS([shifts, trust, nudges], max_iter=40, line_search_fn="strong_wolfe")
         shrinkage = SHRINKAGE + 2 / len(targets)
 
@@ -80,7 +102,14 @@ class Classification(Objective):
         optimiser.step(closure)
         with torch.no_grad():
             of_truth = logits().softmax(dim=1).gather(1, targets.unsqueeze(1)).squeeze(1)
-            return scales * shifts.exp(), Decision(offsets(), _conformal_threshold(of_truth, weights))
+            decision = self.decision()
+            decision.offsets, decision.threshold = offsets(), _conformal_threshold(of_truth, weights)
+            if self.task.false_alarms:
+                others = targets != self.task.positive
+                decision.alarm_bar = _rarely_passed(
+                    decision.odds(logits())[others], self.task.false_alarms, weights[others]
+                )
+            return Calibration(scales * shifts.exp(), decision)
 
     def _smoothed_loss(self, logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         """As in Platt scaling, n right answers are no proof of certainty, so the best scale stays finite."""
@@ -94,6 +123,14 @@ class Classification(Objective):
         scales = (torch.logspace(-2, 1.5, 36) / spread).tolist()
         loss, scale = min((float(self._smoothed_loss(logits * scale, targets, weights)), scale) for scale in scales)
         return scale, loss
+
+
+def _rarely_passed(odds: Tensor, share: float, weights: Tensor) -> Tensor:
+    """Beyond what the examples can show, their tail is taken to be exponential."""
+    bar, bulk = quantile(odds, 1 - share, weights), quantile(odds, 0.9, weights)
+    if share * len(odds) < 3 and (odds > bulk).any():
+        bar = torch.maximum(bar, bulk + (odds[odds > bulk] - bulk).mean() * math.log(0.1 / share))
+    return bar
 
 
 def _conformal_threshold(of_truth: Tensor, weights: Tensor) -> Tensor:

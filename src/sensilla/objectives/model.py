@@ -1,6 +1,6 @@
 """A model in torch: scaling, weighted members, and the objective's decision."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import cast
 
 import numpy as np
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from sensilla.data.runs import Floats
 from sensilla.data.signals import moments
+from sensilla.data.windows import Windows
 from sensilla.networks import Encoder, Pool
 
 
@@ -32,47 +33,78 @@ WIDEST_DEVIATION = 100.0
 
 
 class Scaling(nn.Module):
-    """From the sensor's units to deviations from the training mean, which also stands in for NaN."""
+    """From the sensor's units to deviations from the training mean, which stands in for NaN unless that is kept."""
 
     mean: Tensor
     gain: Tensor
+    when_stuck = "the model takes no notice of it"
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, keeps_nan: bool = False) -> None:
         super().__init__()
+        self.stand_in = torch.nan if keeps_nan else 0.0
         self.register_buffer("mean", torch.zeros(channels, 1))
         self.register_buffer("gain", torch.ones(channels, 1))
 
-    @classmethod
-    def of(cls, blocks: Iterable[Floats]) -> "Scaling":
-        """For training samples [sample, channel]. A channel that never moves gets no say."""
-        mean, deviation = moments(blocks)
-        scaling, moves = cls(len(mean)), deviation > np.maximum(2e-7 * np.abs(mean), 1e-30)
-        scaling.mean[:, 0] = torch.from_numpy(mean)
-        scaling.gain[:, 0] = torch.from_numpy(np.divide(1, deviation, out=np.zeros_like(mean), where=moves))
-        return scaling
+    def adapt(self, windows: Windows) -> tuple[Floats, Floats]:
+        """Returns each channel's mean and deviation. One that never moves gets no say. Constants stay as they are."""
+        mean, deviation = moments(windows.samples())
+        deviation = np.where(deviation > np.maximum(2e-7 * np.abs(mean), 1e-30), deviation, 0)
+        self.mean[: len(mean), 0] = torch.from_numpy(mean)
+        self.gain[: len(mean), 0] = torch.from_numpy(
+            np.divide(1, deviation, out=np.zeros_like(mean), where=deviation > 0)
+        )
+        return mean, deviation
+
+    @property
+    def deviation(self) -> Tensor:
+        return torch.where(self.gain > 0, 1 / self.gain, 0.0)
 
     def forward(self, signal: Tensor) -> Tensor:
         scaled = (signal - self.mean) * self.gain
-        return torch.where(scaled.isnan(), 0.0, scaled.clamp(-WIDEST_DEVIATION, WIDEST_DEVIATION))
+        return torch.where(scaled.isnan(), self.stand_in, scaled.clamp(-WIDEST_DEVIATION, WIDEST_DEVIATION))
+
+    def restored(self, scaled: Tensor) -> Tensor:
+        """The first channels in the sensor's units again."""
+        return scaled * self.deviation[: scaled.shape[1]] + self.mean[: scaled.shape[1]]
 
 
 class Member(nn.Module):
     """An encoder, its pooling over time, and a linear head."""
 
+    copies = 1  # how many times an example goes through the encoder
+
     def __init__(self, encoder: Encoder, outputs: int) -> None:
         super().__init__()
         self.encoder = encoder
         self.head = nn.Linear(sum(track.width * len(track.pools) for track in encoder.tracks), outputs)
+        if encoder.recipe.learner == "none":  # its features are the answer
+            self.head.load_state_dict({"weight": torch.eye(outputs), "bias": torch.zeros(outputs)})
 
-    def pooled(self, scaled: Tensor) -> list[Tensor]:
-        maps = zip(self.encoder.tracks, self.encoder(scaled), strict=True)
+    def adapt(self, sample: Tensor) -> None:
+        self.encoder.adapt(sample)
+
+    def pooled(self, inputs: Tensor) -> list[Tensor]:
+        maps = zip(self.encoder.tracks, self.encoder(inputs), strict=True)
         return [POOLS[pool](values) for track, values in maps for pool in track.pools]
 
-    def features(self, scaled: Tensor) -> Tensor:
-        return torch.cat(self.pooled(scaled), dim=1)
+    def features(self, inputs: Tensor) -> Tensor:
+        """[example, feature], or [example, row, feature] where the head is applied to several rows."""
+        return torch.cat(self.pooled(inputs), dim=1)
 
-    def forward(self, scaled: Tensor) -> Tensor:
-        return self.head(self.features(scaled))
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.head(self.features(inputs)).flatten(1)
+
+
+class Decision(nn.Module):
+    """The step from the members' raw outputs to the answer."""
+
+    adds_members = True
+
+    def combined(self, raws: list[Tensor], weights: Tensor) -> Tensor:
+        return sum((raw * weight for raw, weight in zip(raws[1:], weights[1:], strict=True)), raws[0] * weights[0])
+
+    def forward(self, raw: Tensor, scaled: Tensor, scaling: Scaling) -> tuple[Tensor, ...]:
+        raise NotImplementedError
 
 
 class Ensemble(nn.Module):
@@ -82,18 +114,29 @@ class Ensemble(nn.Module):
     joint_weight: Tensor
     joint_bias: Tensor
 
-    def __init__(self, scaling: Scaling, members: list[Member], weights: Tensor, decision: nn.Module) -> None:
+    def __init__(
+        self, scaling: Scaling, front: nn.Module, members: list[Member], weights: Tensor, decision: Decision
+    ) -> None:
         super().__init__()
-        self.scaling, self.members, self.decision = scaling, nn.ModuleList(members), decision
+        self.scaling, self.front, self.members, self.decision = scaling, front, nn.ModuleList(members), decision
         self.register_buffer("weights", weights)
         # One head for all members: on a single window, each node of the graph costs as much as its arithmetic.
-        heads = [
-            (weight * own.head.weight, weight * own.head.bias) for weight, own in zip(weights, members, strict=True)
-        ]
-        self.register_buffer("joint_weight", torch.cat([weight for weight, _ in heads], dim=1).detach())
-        self.register_buffer("joint_bias", torch.stack([bias for _, bias in heads]).sum(dim=0).detach())
+        self.is_joint = decision.adds_members and all(type(own) is Member for own in members)
+        if self.is_joint:
+            heads = [
+                (weight * own.head.weight, weight * own.head.bias) for weight, own in zip(weights, members, strict=True)
+            ]
+            self.register_buffer("joint_weight", torch.cat([weight for weight, _ in heads], dim=1).detach())
+            self.register_buffer("joint_bias", torch.stack([bias for _, bias in heads]).sum(dim=0).detach())
 
     def forward(self, signal: Tensor) -> tuple[Tensor, ...]:
         scaled = self.scaling(signal)
-        features = torch.cat([pool for member in self.members for pool in cast(Member, member).pooled(scaled)], dim=1)
-        return self.decision(nn.functional.linear(features, self.joint_weight, self.joint_bias))
+        inputs = self.front(scaled)
+        if self.is_joint:
+            features = torch.cat(
+                [pool for member in self.members for pool in cast(Member, member).pooled(inputs)], dim=1
+            )
+            raw = nn.functional.linear(features, self.joint_weight, self.joint_bias)
+        else:
+            raw = self.decision.combined([member(inputs) for member in self.members], self.weights)
+        return self.decision(raw, scaled, self.scaling)

@@ -8,6 +8,7 @@ from typing import Any
 
 from sensilla.data.runs import Floats
 from sensilla.files import replacing
+from sensilla.tasks import Figure
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Report:
 
     summary: dict[str, Any]
     mistakes: list[Excerpt] = field(default_factory=list)
+    figures: list[Figure] = field(default_factory=list)
 
     def __getitem__(self, key: str) -> Any:
         return self.summary[key]
@@ -31,7 +33,7 @@ class Report:
     def html(self) -> str:
         from sensilla.report.page import render_report
 
-        return render_report(self.summary, [(own.about, own.signal) for own in self.mistakes])
+        return render_report(self.summary, [(own.about, own.signal) for own in self.mistakes], self.figures)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the HTML page."""

@@ -11,11 +11,12 @@ from sensilla.data import store
 from sensilla.data.recordings import Data
 from sensilla.data.runs import Floats
 from sensilla.report.text import render
+from sensilla.tasks import Figure
 
 MOST_POINTS, MOST_LINES, MOST_RECORDINGS = 1500, 12, 12
 
 
-def render_report(summary: dict[str, Any], mistakes: list[tuple[dict[str, Any], Floats]]) -> str:
+def render_report(summary: dict[str, Any], mistakes: list[tuple[dict[str, Any], Floats]], figures: list[Figure]) -> str:
     drawn = [
         {
             "about": about,
@@ -23,7 +24,42 @@ def render_report(summary: dict[str, Any], mistakes: list[tuple[dict[str, Any], 
         }
         for about, signal in mistakes
     ]
-    return render("report.html", summary | {"mistakes": drawn, "plotly": get_plotlyjs()})
+    return render(
+        "report.html",
+        summary | {"mistakes": drawn, "figures": [_plot(own) for own in figures], "plotly": get_plotlyjs()},
+    )
+
+
+def _plot(figure: Figure) -> dict[str, Any]:
+    """In Plotly's terms, which reads tags in every text."""
+    styles: dict[str, dict[str, Any]] = {
+        "line": {"mode": "lines"},
+        "dashed": {"mode": "lines", "line": {"dash": "dot", "color": "#5b6675", "width": 1.5}},
+        "dots": {"mode": "markers", "marker": {"size": 4}},
+    }
+    traces = []
+    for trace in figure.traces:
+        own: dict[str, Any] = {"name": html.escape(trace.name), "x": _plain(trace.x), "y": _plain(trace.y)}
+        if trace.upper is None:
+            traces.append(own | styles[trace.style])
+        else:
+            edge = own | {"mode": "lines", "line": {"width": 0}, "hoverinfo": "skip"}
+            filled = {"y": _plain(trace.upper), "fill": "tonexty", "fillcolor": "rgba(90, 162, 216, 0.25)"}
+            traces += [edge | {"showlegend": False}, edge | filled]
+    x, y = ({"title": {"text": html.escape(text)}, "zeroline": False, "automargin": True} for text in figure.axes)
+    layout = {
+        "xaxis": x,
+        "yaxis": y | ({"type": "log"} if figure.is_log else {}),
+        "legend": {"orientation": "h", "y": 1.15},
+    }
+    return {"title": figure.title, "caption": figure.caption, "traces": traces, "layout": layout}
+
+
+def _plain(values: np.ndarray) -> list[Any]:
+    if values.dtype.kind != "f":
+        return (values.astype(str) if values.dtype.kind == "M" else values).tolist()
+    digits = 6 if values.dtype == np.float32 else 12
+    return [float(f"{value:.{digits}g}") if np.isfinite(value) else None for value in values]
 
 
 def render_recordings(data: Data, channels: list[str]) -> str:
@@ -50,9 +86,7 @@ def _lines(channels: list[str], signal: Floats, axis: np.ndarray) -> list[dict[s
     lines = []
     for name, values in zip(channels[:MOST_LINES], signal, strict=False):
         kept = _extremes(values)
-        x = axis[kept].astype(str) if axis.dtype.kind == "M" else axis[kept]
-        y = [None if np.isnan(value) else float(f"{value:.6g}") for value in values[kept]]
-        lines.append({"name": html.escape(name), "x": x.tolist(), "y": y})  # Plotly reads tags in names
+        lines.append({"name": html.escape(name), "x": _plain(axis[kept]), "y": _plain(values[kept])})
     return lines
 
 

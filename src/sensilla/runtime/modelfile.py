@@ -10,11 +10,11 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from sensilla.data.recordings import Reading
-from sensilla.data.windows import WindowSpec
+from sensilla.data.spec import WindowSpec
 from sensilla.errors import SensillaError, first_line
 from sensilla.files import replacing
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, GRAPH, WEIGHTS, REPORT = "model.json", "model.onnx", "weights.safetensors", "report.json"
 MAX_UNPACKED_BYTES = 4 * 2**30
 
@@ -26,6 +26,7 @@ class Spec(BaseModel, frozen=True, defer_build=True):
 class MemberSpec(Spec, frozen=True):
     network: str
     settings: dict[str, Any]
+    form: str = "window"
 
 
 class GraphSpec(Spec, frozen=True):

@@ -40,8 +40,11 @@ def as_csv(chunks: Iterable[pl.DataFrame]) -> Iterator[str]:
 
 
 def as_json(chunks: Iterable[pl.DataFrame]) -> Iterator[str]:
-    for number, chunk in enumerate(chunks):
-        yield ("," if number else "[") + chunk.write_json()[1:-1]
+    chunks = iter(chunks)
+    chunks = itertools.chain([next(chunks)], chunks)  # an error must come before any output
+    yield "["
+    for number, chunk in enumerate(filter(len, chunks)):
+        yield "," * bool(number) + chunk.write_json()[1:-1]
     yield "]\n"
 
 

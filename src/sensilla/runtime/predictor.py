@@ -2,20 +2,24 @@
 
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from sensilla.data import align, channels, signals, windows
+from sensilla.data import align, signals, store, windows
 from sensilla.data.examples import SIGNAL, locate
+from sensilla.data.grid import Grid, too_short
 from sensilla.data.recordings import Data
 from sensilla.data.runs import Ints
-from sensilla.data.windows import Grid, Windows, WindowSpec
+from sensilla.data.spec import WindowSpec
+from sensilla.data.windows import Windows
 from sensilla.errors import SensillaError, count, listing
 from sensilla.formats.read import read
 from sensilla.options import PredictOptions, joined, samples
+from sensilla.runtime import events
 from sensilla.runtime.graph import Graph
 from sensilla.runtime.modelfile import ModelFile
 from sensilla.tasks import TASKS, Outputs
@@ -30,32 +34,43 @@ class Predictor:
         self.task = TASKS[file.manifest.task].value.model_validate(file.manifest.outputs)
         self.graph = Graph(file.contents[file.manifest.graphs[0].file])
         self.reads_plainly = not (file.manifest.reading.missing or file.manifest.reading.define)
-        self._shape = (len(self.spec.channels), self.spec.window)
-        if self.graph.shapes != {SIGNAL: list(self._shape)}:
+        self.cuts_plainly = self.spec.is_plain and self.spec.window > 1
+        if self.graph.shapes != {SIGNAL: list(self.spec.shape)}:
             raise SensillaError("its graph does not take the inputs that it describes")
 
     def read(self, source: Any, options: PredictOptions) -> tuple[Data, WindowSpec]:
         """The data, and how to cut it."""
+        spec = self.spec
         if isinstance(source, np.ndarray) and not options.columns:  # an array has no names, so order counts
             self._check_array(source)
+            layout = "cases" if source.ndim == 3 else "table" if spec.hop is None and spec.window == 1 else "series"
             source = source.reshape(len(source), -1) if source.ndim < 3 else source
-            options = options.model_copy(
-                update={"columns": joined(self.spec.channels), "layout": "cases" if source.ndim == 3 else "series"}
-            )
+            options = options.model_copy(update={"columns": joined(spec.channels), "layout": layout})
+            spec = spec.model_copy(update={"indicators": {}})
         data = read(source, options, self.file.manifest.reading)
-        hop = samples(options.hop, self.spec.rate, "--hop") if options.hop else self.spec.hop
-        return data, self.spec.model_copy(update={"hop": hop if options.hop or data.layout == "series" else None})
+        for option, applies in [("machine", spec.per), ("at", spec.at), ("hop", not (spec.trail and spec.pads))]:
+            if getattr(options, option) and not applies:
+                raise SensillaError(f"--{option} does not apply to this {self.file.manifest.task} model.")
+        if options.machine and spec.per:
+            name = next(name for name in (spec.per, "machine") if name != "file")
+            data = replace(data, table=store.with_constants(data.table, {name: options.machine}))
+            spec = spec.model_copy(update={"per": name})
+        hop = samples(options.hop, spec.rate, "--hop") if options.hop else spec.hop
+        is_cut = options.hop or data.layout == "series" or spec.lead
+        return data, spec.model_copy(update={"hop": hop if is_cut else None, "at": options.at or spec.at})
 
-    def predict(self, data: Data, spec: WindowSpec) -> Iterator[pl.DataFrame]:
+    def predict(self, data: Data, spec: WindowSpec, is_rolling: bool, as_events: bool) -> Iterator[pl.DataFrame]:
         """The answers, a chunk at a time."""
-        grid, notes = cut_data(data, spec)
-        for note in [*data.notes, *notes]:
+        grid = Grid.of(data, spec)
+        for note in [*data.notes, *grid.signals.notes, *grid.left_out()]:
             log.warning(note)
-        whole = spec.hop is None
-        return (
-            locate(data, grid.signals, cut, whole).hstack(self.task.columns(self.run(cut, whole)))
-            for cut in grid.chunks()
-        )
+        answers = self.task.answers(grid, lambda cut: self.run(cut, whole=spec.hop is None), is_rolling)
+        if not as_events:
+            return answers
+        if spec.hop is None:
+            raise SensillaError("--events needs answers over time, but this data is whole cases or rows.")
+        first = grid.signals.rows(grid.signals.starts)
+        return events.merged(answers, locate(data, first, first).drop("end"))
 
     def predict_array(self, array: NDArray[Any]) -> pl.DataFrame:
         """The same rows as `predict` gives, without building a table of the samples first."""
@@ -72,9 +87,11 @@ class Predictor:
 
     def run_array(self, array: NDArray[Any]) -> Outputs:
         """The graph's outputs for each case of [case, channel, time], or each window of [time, channel]."""
-        is_a_batch = array.shape[1:] == self._shape and 0 < len(array) <= 16 and array.dtype.kind == "f"
-        if is_a_batch and self.reads_plainly and abs(array).max() < align.LARGEST_READING:
+        is_a_batch = array.shape[1:] == self.spec.shape and len(array) > 0 and array.dtype.kind == "f"
+        if is_a_batch and len(array) <= 16 and self.reads_plainly and abs(array).max() < align.LARGEST_READING:
             return self.graph({SIGNAL: array})
+        if is_a_batch and not self.cuts_plainly:
+            return self.run(Windows.of(array), whole=False)
         return self.run(*self._cut_array(array))
 
     def _cut_array(self, array: NDArray[Any]) -> tuple[Windows, bool]:
@@ -85,13 +102,14 @@ class Predictor:
         values = np.array(values, np.float32, order="C").reshape(-1, len(self.spec.channels))
         hop = None if array.ndim == 3 else self.spec.hop
         is_padded = hop is None and np.isnan(values[length - 1 :: length]).all(axis=1).any()
-        if is_padded or not self.reads_plainly:
-            return cut_data(*self.read(array, PredictOptions()))[0].cut(slice(None)), hop is None
-        held = signals.held(values, np.arange(0, len(values), length), self.spec.channels)
-        cut = Grid(held, self.spec.window, hop).cut(slice(None))
-        if not len(cut):
+        if is_padded or not (self.reads_plainly and self.cuts_plainly):
+            grid = Grid.of(*self.read(array, PredictOptions()))
+        else:
+            spec = self.spec if hop == self.spec.hop else self.spec.model_copy(update={"hop": hop})
+            grid = Grid(signals.held(values, np.arange(0, len(values), length), spec), spec)
+        if not len(cut := grid.cut(slice(None))):
             raise too_short(self.spec.window, length)
-        return cut, hop is None
+        return cut, grid.spec.hop is None
 
     def run(self, cut: Windows, whole: bool) -> Outputs:
         if not whole or (cut.high - cut.low <= cut.length).all():
@@ -107,20 +125,3 @@ class Predictor:
                 f"the array is {array.dtype} of shape {array.shape}, but the model takes numbers as [time, channel] "
                 f"or [case, channel, time] with {count(len(wanted), 'channel')}: {listing(wanted)}."
             )
-
-
-def cut_data(data: Data, spec: WindowSpec) -> tuple[Grid, list[str]]:
-    """The data's windows, and notes on what was changed or left out to make them."""
-    data, converted = channels.in_units(data, spec.channels, spec.units)
-    grid = Grid(signals.from_data(data, spec.channels, spec.rate), spec.window, spec.hop)
-    if next(grid.chunks(), None) is None:
-        raise too_short(spec.window, int(grid.signals.stretches.lengths.max()))
-    return grid, converted + grid.signals.notes + grid.left_out()
-
-
-def too_short(window: int, longest: int) -> SensillaError:
-    if longest >= window:
-        return SensillaError("no window has readings for at least half of its length.")
-    return SensillaError(
-        f"the window of {window:,} samples is longer than every recording: the longest unbroken part has {longest:,}."
-    )

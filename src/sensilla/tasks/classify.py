@@ -2,18 +2,31 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
 
 from sensilla.data import columns, store
+from sensilla.data.examples import Examples, Target
+from sensilla.data.recordings import Data
 from sensilla.data.runs import Floats, Ints, Runs, codes
-from sensilla.errors import SensillaError, count, listing
-from sensilla.tasks import TASKS, Outputs, Scores, Task, metrics
+from sensilla.data.spec import WindowSpec
+from sensilla.data.splits import TRAIN
+from sensilla.errors import SensillaError, count, listing, unknown
+from sensilla.options import FitOptions, alarm_rate
+from sensilla.tasks import TASKS, Outputs, Scores, Survey, Task, framing, metrics, only_target, target_columns
 
-COVERAGE = 0.9
 MAX_CLASSES, MAX_NUMBERED_CLASSES, RARE = 1000, 100, 10
+MOST_INSTANTS = 0.1  # of the rows
+
+
+def holds_classes(column: pl.Series) -> bool:
+    if not column.dtype.is_numeric():
+        return True
+    return len(store.distinct(column, MAX_NUMBERED_CLASSES)) <= (
+        MAX_NUMBERED_CLASSES if columns.is_whole(column) else 8
+    )
 
 
 @TASKS.register("classify", supports=("series", "cases", "table"))
@@ -22,26 +35,58 @@ class Classify(Task, frozen=True):
 
     classes: list[bool] | list[int] | list[float] | list[str]
     counts: list[int]  # training examples of each class
+    positive: int | None = None  # the class that raises an alarm
+    false_alarms: float | None = None  # the share of other examples that may
+
+    options: ClassVar[tuple[str, ...]] = ("at", "positive", "false_alarms")
 
     @classmethod
-    def suits(cls, column: pl.Series) -> bool:
-        if not column.dtype.is_numeric():
-            return True
-        return len(store.distinct(column, MAX_NUMBERED_CLASSES)) <= (
-            MAX_NUMBERED_CLASSES if columns.is_whole(column) else 8
-        )
+    def suits(cls, data: Data, options: FitOptions) -> bool:
+        found = target_columns(data)
+        return len(found) == 1 and holds_classes(found[0]) and not (options.horizon or options.cap or options.gap)
 
     @classmethod
-    def tidy(cls, column: pl.Series) -> tuple[pl.Series, list[str]]:
+    def read_target(cls, data: Data, options: FitOptions) -> Target:
+        column = only_target(data)
         if len(store.distinct(column, MAX_CLASSES)) > MAX_CLASSES:
-            raise SensillaError(f"{column.name} has more classes than the limit of {MAX_CLASSES:,}.")
+            raise SensillaError(
+                f"{column.name} has more classes than the limit of {MAX_CLASSES:,}. See --task regress."
+            )
         column, others = columns.in_one_spelling(column)
         pairs = listing(f"{name!r} as {first!r}" for name, first in others.items())
-        return column, [f"Read the class {pairs}."] if others else []
+        return Target(column, [column.name], [f"Read the class {pairs}."] if others else [])
 
     @classmethod
-    def strata(cls, column: pl.Series) -> Runs:
-        return Runs.of(column)
+    def strata(cls, data: Data, target: Target, options: FitOptions) -> Runs:
+        assert target.values is not None
+        kinds = Runs.of(target.values)
+        if kinds.values.max() < 1:  # before a split fails on it less clearly
+            cls.of_classes(store.distinct(target.values).drop_nulls().alias(target.values.name))
+        return kinds
+
+    @classmethod
+    def inputs(cls, data: Data, target: Target, spec: WindowSpec, options: FitOptions) -> dict[str, Any]:
+        """Labels on lone rows, such as heartbeats, mark instants."""
+        assert target.values is not None
+        marked = Runs.where(target.values.is_not_null())
+        lengths = marked.lengths[marked.values]
+        are_lone = np.median(lengths) == 1 and lengths.sum() <= MOST_INSTANTS * marked.size
+        if options.at or (are_lone and data.layout == "series"):
+            return {"at": options.at or '"{}" is not null'.format(target.values.name.replace('"', '""'))}
+        return {}
+
+    @classmethod
+    def frame(cls, survey: Survey) -> dict[str, Any]:
+        if (instants := survey.grid.anchors) is None:
+            return framing.by_labels(survey)
+        framing.require_series(survey)
+        instants = instants[survey.pool.runs(survey.pool.side >= TRAIN)[instants]]
+        if len(instants) < 2:
+            raise SensillaError(f"fewer than two training rows match {survey.grid.spec.at!r}. See --at.")
+        # About the time from one instant to the next.
+        spacing = min(1.4 * np.median(np.diff(instants)), framing.LONGEST_CHOSEN_WINDOW)
+        window = framing.given(survey, "window") or framing.power_of_two(spacing, least=16)
+        return {"window": window, "hop": 1, "lead": window // 2, "trail": (window - 1) // 2, "pads": True}
 
     @classmethod
     def per_window(cls, column: pl.Series, start: Ints, end: Ints) -> pl.Series:
@@ -56,7 +101,31 @@ class Classify(Task, frozen=True):
         return column.gather(chosen)
 
     @classmethod
-    def learn(cls, truth: pl.Series) -> tuple[Self, list[str]]:
+    def learn(cls, training: Examples, options: FitOptions) -> tuple[Self, list[str]]:
+        assert training.target.values is not None
+        task, notes = cls.of_classes(training.truth.alias(training.target.values.name))
+        if not (options.positive or options.false_alarms):
+            return task, notes
+        keys, spec = [columns.class_key(name) for name in task.classes], training.grid.spec
+        wanted = columns.class_key(options.positive or next((key for key in keys if key in ("1", "true")), ""))
+        if wanted not in keys:
+            raise unknown(
+                "class", options.positive or "", map(str, task.classes), "--positive names the class to alarm on"
+            )
+        share, is_timed = alarm_rate(options.false_alarms or "1%")
+        if is_timed and not (spec.rate and spec.hop and not spec.at):
+            raise SensillaError(
+                f"--false-alarms {options.false_alarms} needs windows at a known rate. Give a share, such as 1%."
+            )
+        share *= (spec.hop or 1) / (spec.rate or 1) if is_timed else 1
+        if share * (others := sum(task.counts) - task.counts[keys.index(wanted)]) < 3:
+            notes.append(
+                f"With {count(others, 'example')} of other classes, the alarm threshold is a rough extrapolation."
+            )
+        return task.model_copy(update={"positive": keys.index(wanted), "false_alarms": min(share, 0.5)}), notes
+
+    @classmethod
+    def of_classes(cls, truth: pl.Series) -> tuple[Self, list[str]]:
         classes, counts = (column.to_list() for column in truth.alias("class").value_counts().sort("class"))
         if len(classes) < 2:
             raise SensillaError(
@@ -83,15 +152,16 @@ class Classify(Task, frozen=True):
     def has_learned(self, metrics: Mapping[str, Any]) -> bool:
         return bool(metrics["accuracy"] >= 0.9)
 
-    def encode(self, truth: pl.Series) -> Ints:
-        return self._indexed(truth)[0]
+    def encode(self, examples: Examples) -> Ints:
+        return self._indexed(examples.truth)[0]
 
     def merge(self, outputs: Outputs, firsts: Ints) -> Outputs:
         total = np.add.reduceat(outputs["probabilities"], firsts)
         probabilities = total / total.sum(axis=1, keepdims=True)
         candidates = np.logical_or.reduceat(outputs["candidates"], firsts)
         candidates[np.arange(len(firsts)), probabilities.argmax(axis=1)] = True
-        return {"probabilities": probabilities, "candidates": candidates, "prediction": probabilities.argmax(axis=1)}
+        merged = {"probabilities": probabilities, "candidates": candidates, "prediction": probabilities.argmax(axis=1)}
+        return merged | ({"alarm": np.logical_or.reduceat(outputs["alarm"], firsts)} if "alarm" in outputs else {})
 
     @cached_property
     def _names(self) -> pl.Series:
@@ -111,16 +181,23 @@ class Classify(Task, frozen=True):
                 pl.Series(f"p_{name}", values)
                 for name, values in zip(self.classes, probabilities.T.copy(), strict=True)
             ),
+            *([pl.Series("alarm", outputs["alarm"])] if "alarm" in outputs else []),
         ]
 
-    def score(self, truth: pl.Series, outputs: Outputs, clusters: list[Ints], independent: float) -> Scores:
+    def score(self, examples: Examples, outputs: Outputs, clusters: list[Ints]) -> Scores:
+        cut = examples.windows
+        independent = cut.covered().total() / cut.length if examples.grid.spec.hop else len(cut)
+        return self.score_classes(examples.truth, outputs, clusters, independent)
+
+    def score_classes(self, truth: pl.Series, outputs: Outputs, clusters: list[Ints], independent: float) -> Scores:
+        """`independent` counts the examples as if none overlapped."""
         actual, names = self._indexed(truth)
         probabilities, predicted = outputs["probabilities"], outputs["prediction"]
         right, confidence = predicted == actual, probabilities.max(axis=1)
         confusion = metrics.confusion(actual, predicted, len(names))
         commonest = np.full(len(actual), np.argmax(self.counts))
         reliability = metrics.reliability(confidence, right)
-        figures: dict[str, Any] = self.summary(truth, outputs) | {
+        figures: dict[str, Any] = self.brief(truth, outputs) | {
             "accuracy_interval": metrics.proportion_interval(right, clusters, independent),
             "macro_f1": metrics.macro_f1(confusion),
             "auc": metrics.macro_auc(actual, probabilities),
@@ -128,6 +205,9 @@ class Classify(Task, frozen=True):
             "calibration_error": sum(b["n"] * abs(b["accuracy"] - b["confidence"]) for b in reliability) / len(actual),
             "set_size": float(outputs["candidates"].sum(axis=1).mean()),
         }
+        if "alarm" in outputs:
+            alarms = metrics.alarm_scores(actual == self.positive, outputs["alarm"])
+            figures |= {name: alarms[name] for name in ("f1", "false_alarm_rate", "missed_alarm_rate")}
         baseline = {
             "name": f"always {self.classes[commonest[0]]}",
             "n": len(actual),
@@ -139,16 +219,19 @@ class Classify(Task, frozen=True):
         details = {"classes": by_class, "confusion": confusion.tolist(), "reliability": reliability}
         return Scores(figures, baseline, details, self._notes(by_class, figures["coverage"]))
 
-    def summary(self, truth: pl.Series, outputs: Outputs) -> dict[str, Any]:
-        actual = self.encode(truth)
+    def summary(self, examples: Examples, outputs: Outputs) -> dict[str, Any]:
+        return self.brief(examples.truth, outputs)
+
+    def brief(self, truth: pl.Series, outputs: Outputs) -> dict[str, Any]:
+        actual = self._indexed(truth)[0]
         return {
             "n": len(actual),
             "accuracy": float((outputs["prediction"] == actual).mean()),
             "coverage": float(_of_truth(outputs["candidates"], actual).mean()),
         }
 
-    def badness(self, truth: pl.Series, outputs: Outputs) -> Floats:
-        return outputs["probabilities"].max(axis=1) * (outputs["prediction"] != self.encode(truth))
+    def badness(self, examples: Examples, outputs: Outputs) -> Floats:
+        return outputs["probabilities"].max(axis=1) * (outputs["prediction"] != self.encode(examples))
 
     def _indexed(self, truth: pl.Series) -> tuple[Ints, list[Any]]:
         """Class numbers, and the names that they index: the model's classes, then any that it never met."""
@@ -171,9 +254,7 @@ class Classify(Task, frozen=True):
             )
         if untested := [row["class"] for row in known if not row["n"]]:
             notes.append(f"No scored example has the class {listing(untested)}, so the score says nothing about it.")
-        if coverage < COVERAGE - 0.05:
-            notes.append(f"The {COVERAGE:.0%} prediction sets held the true class for only {coverage:.0%} of examples.")
-        return notes
+        return notes + metrics.coverage_notes(coverage, "prediction sets held the true class")
 
 
 def _of_truth(per_class: np.ndarray, actual: Ints) -> np.ndarray:

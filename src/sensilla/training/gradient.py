@@ -16,7 +16,7 @@ from sensilla.training.hardware import mixed_precision
 from sensilla.training.job import CHUNK_VALUES, HeldOut, Job, Turn, in_batches
 
 WARM_UP = 0.15
-CHECKS, PATIENCE, CHECK_EXAMPLES = 8, 4, 512
+CHECKS, PATIENCE = 8, 4
 TRAINING_SHARE = 0.85  # of a budget; the rest is for the held-out examples
 USUAL_EXAMPLES = 8000
 
@@ -24,12 +24,13 @@ USUAL_EXAMPLES = 8000
 class EarlyStopping:
     """Keeps the latest weights that are not clearly worse than the best: a few groups give a noisy loss."""
 
-    def __init__(self) -> None:
+    def __init__(self, factor: float = 1.2, margin: float = 0.02) -> None:
+        self.factor, self.margin = factor, margin
         self.best, self.misses = math.inf, 0
         self.kept: dict[str, Tensor] | None = None
 
     def should_stop(self, member: Member, loss: float) -> bool:
-        if loss <= 1.2 * self.best + 0.02:
+        if loss <= self.factor * self.best + self.margin:
             self.best, self.misses, self.kept = min(self.best, loss), 0, copy.deepcopy(member.state_dict())
         else:
             self.misses += 1
@@ -40,10 +41,10 @@ def fit(member: Member, job: Job, held: HeldOut, fold: int, turn: Turn) -> Tenso
     """Trains on all but one fold, and returns the outputs for that fold's held-out examples."""
     recipe, strategy = member.encoder.recipe, job.strategy()
     index = np.flatnonzero(job.fold != fold)
-    batch = int(np.clip(len(index) // 2, 16, recipe.batch))
+    batch = int(np.clip(len(index) // 2, 16, max(16, recipe.batch // member.copies)))
     steps = _steps(recipe, job, index, batch)
-    scaled, targets = held.scaled[held.fold == fold], held.targets[held.fold == fold]
-    optimiser, stopping = make_optimiser(member, recipe), EarlyStopping()
+    scaled, targets = held.inputs[held.fold == fold], held.targets[held.fold == fold]
+    optimiser, stopping = make_optimiser(member, recipe), EarlyStopping(*job.objective.tolerance)
     deadline = turn.deadline.share(TRAINING_SHARE)
     allowed, checks = deadline.left, 0
     for step, (inputs, wanted) in enumerate(_batches(job, index, batch, turn.rng), 1):
@@ -52,14 +53,14 @@ def fit(member: Member, job: Job, held: HeldOut, fold: int, turn: Turn) -> Tenso
         done = max(step / steps, late)
         turn.report(done)
         optimiser.param_groups[0]["lr"] = recipe.learning_rate * schedule(done - 0.5 / steps)
-        with mixed_precision(job.device):
+        with mixed_precision(job.device, recipe.is_mixed):
             loss = strategy.loss(member.train() if not member.training else member, job.objective, inputs, wanted)
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
         if int(done * CHECKS) > checks:
             checks = int(done * CHECKS)
-            raw = in_batches(member.eval(), scaled[:CHECK_EXAMPLES], turn.deadline.share(0.04))
+            raw = in_batches(member.eval(), scaled[: job.objective.check_examples], turn.deadline.share(0.04))
             if stopping.should_stop(member, job.objective.held_out_loss(raw, targets[: len(raw)])) or done >= 1:
                 break
     if stopping.kept is None:
@@ -82,7 +83,7 @@ def _steps(recipe: Recipe, job: Job, index: Ints, batch: int) -> int:
     if job.epochs:
         return math.ceil(job.epochs * len(index) / batch)
     # Windows that overlap by more than half bring little that is new, and so earn no more steps.
-    distinct = len(np.unique(job.windows.start[index] // max(1, job.windows.length // 2)))
+    distinct = len(np.unique(job.windows.start[index] // max(1, job.objective.novelty(job.windows.length))))
     fewest, most = recipe.steps
     growth = np.clip(math.sqrt(distinct / USUAL_EXAMPLES), 1, 5)
     return int(np.clip(recipe.epochs * distinct / batch, fewest, most * growth))
@@ -95,4 +96,5 @@ def _batches(job: Job, index: Ints, batch: int, rng: np.random.Generator) -> Ite
     while True:
         # Evenly spaced draws cover the data and the classes more evenly than independent ones.
         drawn = rng.permutation(index[np.searchsorted(odds, (np.arange(size) + rng.random(size)) / size * odds[-1])])
-        yield from zip(job.scaled(drawn, rng).split(batch), job.targets[drawn].to(job.device).split(batch), strict=True)
+        inputs, targets = job.batch(job.objective.arranged(drawn, index, job.targets, rng), rng)
+        yield from zip(inputs.split(batch), targets.split(batch), strict=True)

@@ -26,13 +26,13 @@ def choose_device(name: str | None) -> torch.device:
         raise SensillaError(f"--device {name} cannot be used: {first_line(error)}. Try cpu, cuda or mps.") from error
 
 
-def mixed_precision(device: torch.device) -> torch.autocast:
+def mixed_precision(device: torch.device, is_wanted: bool = True) -> torch.autocast:
     """bfloat16 where the hardware has it. Emulated, it is slower than float32."""
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast(device.type, torch.bfloat16, enabled=native)
+    return torch.autocast(device.type, torch.bfloat16, enabled=native and is_wanted)
 
 
 @contextmanager

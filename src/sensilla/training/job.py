@@ -35,7 +35,7 @@ class Job:
     objective: Objective
     strategy: type[Strategy]
     scaling: Scaling
-    augmentation: Augmentation
+    augmentation: Augmentation | None
     device: torch.device
     epochs: float | None = None
 
@@ -43,11 +43,13 @@ class Job:
     def folds(self) -> list[int]:
         return [int(fold) for fold in np.unique(self.fold) if fold >= 0]
 
-    def scaled(self, index: Ints, rng: np.random.Generator | None = None) -> Tensor:
-        """These examples as members take them, augmented if there is a generator to draw from."""
-        if rng is None:
-            return self.scaling(torch.from_numpy(self.windows.gather(index)).to(self.device))
-        return self.scaling(self.augmentation.draw(self.windows, index, rng, self.device))
+    def batch(self, index: Ints, rng: np.random.Generator | None = None) -> tuple[Tensor, Tensor]:
+        """These examples as members take them, with their targets. A generator adds the chance of training."""
+        if rng is None or self.augmentation is None:
+            signal = torch.from_numpy(self.windows.gather(index)).to(self.device)
+        else:
+            signal = self.augmentation.draw(self.windows, index, rng, self.device)
+        return self.objective.pair(self.scaling(signal), self.targets[index].to(self.device), rng)
 
     def chunks(self, index: Ints) -> list[Ints]:
         return np.array_split(index, -(-len(index) // self.windows.batch_size(CHUNK_VALUES)))
@@ -58,7 +60,7 @@ class HeldOut:
     """The examples on which members are stopped, weighed and calibrated, in random order."""
 
     index: Ints
-    scaled: Tensor
+    inputs: Tensor
     targets: Tensor
     fold: Ints
 
@@ -77,7 +79,7 @@ def in_batches(function: Callable[[Tensor], Tensor], scaled: Tensor, deadline: D
     """The function's outputs for as many examples as there is time for, from the first."""
     samples = FORWARD_SAMPLES if scaled.device.type == "cpu" else 64 * FORWARD_SAMPLES
     outputs = []
-    for batch in scaled.split(max(1, min(256, samples // scaled.shape[2]))):
+    for batch in scaled.split(max(1, min(256 if scaled.shape[2] > 1 else 4096, samples // scaled.shape[2]))):
         outputs.append(function(batch).float())
         if deadline.passed and sum(map(len, outputs)) >= 32:
             break

@@ -11,11 +11,11 @@ import torch
 from sensilla.objectives.model import Member
 from sensilla.training.augment import Augmentation
 from sensilla.training.job import HeldOut, Job, Turn, in_batches
-from sensilla.training.ridge import PENALTIES, Design, Sums, spread
+from sensilla.training.ridge import Design, Sums, spread
 
 NETWORKS = {"kernels": {"count": 192}, "spectral": {}}
 STRENGTHS = (1.0, 0.25)
-ALLOWANCE = 1.2
+ALLOWANCE, PENALTY = 1.2, 0.03
 
 
 @torch.no_grad()
@@ -24,22 +24,24 @@ def harmless(members: list[Member], job: Job, held: HeldOut, turn: Turn) -> Augm
 
     The error is squared, since accuracy and log loss are both perfect on easy validation data.
     """
+    assert job.augmentation
+    usual = job.augmentation
     if turn.deadline.passed:
         return Augmentation()
     most = int(np.clip(job.windows.batch_size(2**19), 128, 1200))
     design = Design.of(lambda scaled: torch.cat([member.features(scaled) for member in members], dim=1), job, turn.rng)
     index, clean = spread(job, most, turn.rng), Sums.empty(design, job)
-    clean.add(in_batches(design, job.scaled(index)), job, index, weight=0.5)
-    rows, wanted = in_batches(design, held.scaled[:most]), job.objective.linear_targets(held.targets[:most])
+    clean.add(design, job, index, weight=0.5)
+    rows, targets = in_batches(design, held.inputs[:most]), held.targets[:most]
 
     def error(strengths: dict[str, float]) -> float:
-        sums, varied = Sums.empty(design, job), replace(job, augmentation=job.augmentation.at(strengths))
-        sums.add(in_batches(design, varied.scaled(index, turn.rng)), job, index)
-        return float(((clean + sums).held_out(PENALTIES[1], rows, held.fold[:most]) - wanted).square().mean())
+        sums, varied = Sums.empty(design, job), replace(job, augmentation=usual.at(strengths))
+        sums.add(design, varied, index, turn.rng)
+        return job.objective.probe_error((clean + sums).held_out(PENALTY, rows, held.fold[:most]), targets)
 
     plain, chosen = error({}), {}
-    for kind, full in job.augmentation.strengths.items():
+    for kind, full in usual.strengths.items():
         errors = {share * full: error({kind: share * full}) for share in STRENGTHS if not turn.deadline.passed}
         bar = ALLOWANCE * min([plain, *errors.values()])
         chosen[kind] = max((strength for strength, own in errors.items() if own <= bar), default=0.0)
-    return job.augmentation.at(chosen)
+    return usual.at(chosen)

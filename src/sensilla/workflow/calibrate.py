@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from sensilla.data.runs import codes
+from sensilla.objectives import Evidence
 from sensilla.objectives.model import Ensemble
 from sensilla.runtime.modelfile import MemberSpec
 from sensilla.training import hardware
@@ -18,40 +19,41 @@ from sensilla.workflow.train import Trained
 class Calibrated:
     ensemble: Ensemble
     members: list[MemberSpec]
+    output_names: tuple[str, ...]
     families: list[dict[str, Any]]  # for the report
+    notes: list[str]
 
 
 @hardware.threads(1)
 def calibrate(prepared: Prepared, trained: Trained) -> Calibrated:
+    held, objective, facts = trained.held, trained.job.objective, prepared.training.facts
     raw = torch.stack([family.raw for family in trained.families])
-    known = raw.isfinite().all(dim=2).all(dim=0)
-    raw, targets, facts = raw[:, known], trained.held.targets.cpu()[known], prepared.training.facts
-    group = (
-        codes(facts["group"])[trained.held.index[known.numpy()]]
-        if "group" in facts.columns
-        else np.zeros(len(targets), int)
+    known = np.flatnonzero(raw.isfinite().all(dim=2).all(dim=0))
+    known = known[np.argsort(held.index[known])]
+    index = held.index[known]
+    group = codes(facts["group"])[index] if "group" in facts.columns else np.zeros(len(index), int)
+    evidence = Evidence(
+        raw[:, known],
+        held.inputs.cpu()[known],
+        held.targets.cpu()[known],
+        torch.from_numpy(1 / np.bincount(group)[group]).float(),
+        prepared.training[index],
+        trained.job.scaling.cpu(),
     )
-    objective = trained.job.objective
-    weights, decision = objective.calibrate(raw, targets, torch.from_numpy(1 / np.bincount(group)[group]).float())
+    calibration = objective.calibrate(evidence)
 
-    members, member_weights, specs = [], [], []
-    for family, weight in zip(trained.families, weights.tolist(), strict=True):
-        settings = {
-            key: value for key, value in family.blueprint.settings.items() if not isinstance(value, torch.nn.Module)
-        }
-        members += family.members
-        member_weights += [weight / len(family.members)] * len(family.members)
-        specs += [MemberSpec(network=family.blueprint.name, settings=settings)] * len(family.members)
-    influence = weights * (raw - raw.mean(dim=2, keepdim=True)).flatten(1).square().mean(dim=1).sqrt() + 1e-12
-    families = [
-        {
-            "network": family.blueprint.name,
-            "members": len(family.members),
-            "share": float(share),
-            "valid_loss": objective.held_out_loss(own, targets),
-        }
-        for family, own, share in zip(trained.families, raw, influence / influence.sum(), strict=True)
-    ]
-    return Calibrated(
-        Ensemble(trained.job.scaling.cpu(), members, torch.tensor(member_weights), decision).eval(), specs, families
+    members, member_weights, specs, families = [], [], [], []
+    shares = objective.shares(calibration.weights, evidence.raw).tolist()
+    for family, weight, share, own in zip(
+        trained.families, calibration.weights.tolist(), shares, evidence.raw, strict=True
+    ):
+        plan, kept = family.blueprint, family.members if weight > 0 else []
+        members += kept
+        member_weights += [weight / len(family.members)] * len(kept)
+        specs += [MemberSpec(network=plan.name, settings=plan.saved_settings, form=plan.form)] * len(kept)
+        loss = objective.held_out_loss(own, evidence.targets)
+        families.append({"network": plan.name, "members": len(kept), "share": share, "valid_loss": loss})
+    ensemble = Ensemble(
+        evidence.scaling, objective.front.cpu(), members, torch.tensor(member_weights), calibration.decision
     )
+    return Calibrated(ensemble.eval(), specs, objective.output_names, families, calibration.notes)

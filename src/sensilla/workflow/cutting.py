@@ -1,57 +1,56 @@
-"""Choosing the window, and checking that the split leaves some on every side."""
+"""Cutting each side of a split into examples."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from sensilla.data import windows
-from sensilla.data.examples import Examples
-from sensilla.data.recordings import Data
-from sensilla.data.runs import Ints, Runs, in_step
-from sensilla.data.splits import TEST, TRAIN, Pool
-from sensilla.data.windows import WindowSpec
-from sensilla.errors import SensillaError, count
-from sensilla.options import FitOptions, samples
-from sensilla.runtime.predictor import too_short
-
-LONG_RECORDING = 512  # recordings with one label each that are usually shorter than this are cases
+from sensilla.data.examples import Examples, Target
+from sensilla.data.grid import Grid, Pieces
+from sensilla.data.runs import Ints, Mask, Runs, changes, codes, in_step
+from sensilla.data.spec import WindowSpec
+from sensilla.data.splits import TEST, TRAIN, UNUSED, Pool
+from sensilla.errors import SensillaError, count, listing
+from sensilla.options import FitOptions
+from sensilla.tasks import Task
+from sensilla.workflow import labelled
 
 
-def window_and_hop(data: Data, pool: Pool, rate: float | None, options: FitOptions) -> tuple[int, int | None]:
-    """What the user gave, or else what the training side suggests. No hop means whole cases."""
-    window = samples(options.window, rate, "--window") if options.window else None
-    hop = samples(options.hop, rate, "--hop") if options.hop else None
-    stretches, training = pool.stretch.merged(), pool.runs(pool.side >= TRAIN)
-    labels, _ = in_step([pool.runs(pool.stratum), stretches])
-    kept = training[labels.low] & (labels.values >= 0)
-    if not kept.any():
-        raise SensillaError("no row on the training side has a target.")
-    runs, longest = labels.lengths[kept], int(stretches.lengths.max())
-    one_label_each = len(labels.low) == len(stretches.low) == len(data.recordings)
-    are_cases = data.reading.layout == "cases" or data.layout != "series"
-    if hop is None and (
-        are_cases or (one_label_each and window is None and len(runs) >= 8 and np.median(runs) < LONG_RECORDING)
-    ):
-        lengths = stretches.lengths[training[stretches.low]]
-        window = window or int(min(lengths.max(), 4 * np.median(lengths)))
-    else:
-        window = window or windows.choose_length(runs, labels.values[kept])
-        if window < windows.SHORTEST_WINDOW and not options.window:
-            raise SensillaError(
-                f"the target holds for only {count(int(np.median(runs)), 'row')} at a time, too few for a window. "
-                "If each row is an example of its own, give --layout table. If devices take turns, give --series."
-            )
-        hop = hop or max(1, window // 2)
-    if window > longest:
-        raise SensillaError(f"{too_short(window, longest)} Give a shorter --window.")
-    if window > windows.MAX_WINDOW:
-        raise SensillaError(
-            f"a window of {window:,} samples is past the limit of {windows.MAX_WINDOW:,}. Give --window."
+def both_sides(
+    grid: Grid, pool: Pool, kind: type[Task], target: Target, group: str | None, needs_test: bool
+) -> tuple[Examples, Examples | None, list[str]]:
+    side, pieces = _pieces(pool, grid.spec, kind.looks_back)
+
+    def cut(chosen: Mask, is_training: bool) -> Grid:
+        own = Pieces(pieces.low[chosen], pieces.high[chosen], pieces.earliest[chosen], pieces.latest[chosen])
+        return kind.sampled(replace(grid, sides=own), target, is_training)
+
+    grids = [cut(side.values >= TRAIN, True), cut(side.values == TEST, False)]
+    everything = [labelled.examples(own, kind, target, group) for own in grids]
+    _check(side[np.concatenate([own.answered.start for own in everything])], grid.spec, needs_test)
+    (training, test), notes = labelled.with_targets(everything, kind)
+    fold = side[training.answered.start]
+    _check(np.append(fold, [TEST] * bool(len(test))), grid.spec, needs_test)
+    training = _with_runs(training, fold, pool.runs(pool.stratum))
+    return training, test if len(test) else None, notes + [note for own in grids for note in own.thinned()]
+
+
+def _pieces(pool: Pool, spec: WindowSpec, looks_back: bool) -> tuple[Runs, Pieces]:
+    stretches = pool.stretch.merged()
+    side, stretch = in_step([pool.runs(pool.side), stretches])
+    if looks_back:  # a test may see all that came before it, and training all but the test side
+        learned, _ = in_step([pool.runs(pool.side.clip(max=TRAIN)), stretches])
+        earliest = np.where(
+            side.values == TEST, stretches.low[stretches.place(side.low)], learned.low[learned.place(side.low)]
         )
-    return window, hop
+        return side, Pieces(side.low, side.high, earliest, side.high)
+    # The lead and the trail may reach into the gap between two sides.
+    gaps, opens = side.lengths * (side.values == UNUSED), changes(stretch.values)
+    before, after = np.roll(gaps, 1) * ~opens, np.roll(gaps * ~opens, -1)
+    earliest, latest = side.low - before.clip(max=spec.lead), side.high + after.clip(max=spec.trail)
+    return side, Pieces(side.low, side.high, earliest, latest)
 
 
-def check_windows(side: Ints, spec: WindowSpec, needs_test: bool) -> None:
+def _check(side: Ints, spec: WindowSpec, needs_test: bool) -> None:
     folds = np.unique(side[side >= 0])
     lacking = {
         "training": len(folds) < 2 and not (side == TRAIN).any(),
@@ -60,22 +59,29 @@ def check_windows(side: Ints, spec: WindowSpec, needs_test: bool) -> None:
     }
     if any(lacking.values()):
         purposes = " or ".join(purpose for purpose, lacks in lacking.items() if lacks)
-        advice = f"no labelled window of {spec.window:,} samples" if spec.hop else "no labelled case"
+        if spec.unheld == "answer":
+            raise SensillaError(
+                f"the history is too short: the split leaves no {count(spec.span, 'step')} with {spec.lead:,} "
+                f"before them for {purposes}. Give a shorter --horizon or --window, or more data."
+            )
+        advice = f"no usable window of {spec.window:,} samples" if spec.hop else "no usable case"
         raise SensillaError(
             f"there is too little data: the split leaves {advice} for {purposes}. "
-            f"{'Give a shorter --window, or add' if spec.hop else 'Add'} more examples of each class."
+            f"{'Give a shorter --window, or add' if spec.hop else 'Add'} more examples."
         )
 
 
-def with_runs(training: Examples, fold: Ints, stratum: Runs, whole: bool) -> Examples:
+def _with_runs(training: Examples, fold: Ints, stratum: Runs) -> Examples:
     """Adds the fold, and the bounds within which augmentation may move a window without changing its label."""
-    cut = training.windows
+    cut, spec = training.windows, training.grid.spec
     low, high = cut.low, cut.high
-    if not whole:
-        run_low, run_high, run = stratum.low, stratum.high, stratum.place(cut.start)
-        inside = cut.end <= run_high[run]
-        low = np.where(inside, np.maximum(low, run_low[run]), cut.start)
-        high = np.where(inside, np.minimum(high, run_high[run]), cut.end)
+    if spec.at:  # the instant must stay near the middle
+        low, high = np.maximum(low, cut.start - spec.window // 32), np.minimum(high, cut.end + spec.window // 32)
+    elif spec.hop:
+        run = stratum.place(cut.first)
+        inside = cut.end <= stratum.high[run]
+        low = np.where(inside, np.maximum(low, stratum.low[run]), cut.first)
+        high = np.where(inside, np.minimum(high, stratum.high[run]), cut.end)
     return replace(training, facts=training.facts.with_columns(fold=fold, run_low=low, run_high=high))
 
 
@@ -86,6 +92,30 @@ def how_cut(training: Examples, spec: WindowSpec, options: FitOptions) -> list[s
             f"Cases have {lengths.min():,} to {lengths.max():,} samples. One shorter than {spec.window:,} is repeated "
             "to that length; a longer one gets the mean of the windows that cover it."
         ]
+    notes = [f"An example is centred on each row where {spec.at}. See --at."] if spec.at and not options.at else []
     if spec.hop and not options.window:
-        return [f"Chose a window of {spec.window:,} samples from how long each label lasts. See --window."]
-    return []
+        chosen = spec.lead if spec.unheld == "answer" else spec.window
+        source = "how long each label lasts" if spec.is_plain else "the training data"
+        notes.append(f"Chose a window of {chosen:,} samples from {source}. See --window.")
+    return notes
+
+
+def giveaways(training: Examples, kind: type[Task]) -> list[str]:
+    """Points out a channel of which one reading nearly tells the target, by its nearest neighbour in another fold."""
+    spec, fold, cut = training.grid.spec, training.facts["fold"].to_numpy(), training.answered
+    held = fold == fold.max()
+    if not kind.needs_target or spec.span not in (1, spec.window) or held.sum() < 10 or held.all():
+        return []
+    is_quantity = training.truth.dtype.is_float() and training.truth.n_unique() > 8
+    truth = training.truth.to_numpy() if is_quantity else codes(training.truth)
+    if not is_quantity and np.bincount(truth[held]).max() > 0.9 * held.sum():
+        return []
+    found = []
+    for name, channel in zip(spec.channels, cut.values[(cut.start + cut.end) // 2].T, strict=True):
+        order = np.argsort(channel[~held])
+        known = channel[~held][order]
+        guess = truth[~held][order][np.searchsorted((known[1:] + known[:-1]) / 2, channel[held])]
+        if (np.abs(guess - truth[held]) <= (0.03 * truth.std() if is_quantity else 0)).mean() >= 0.97:
+            found.append(name)
+    advice = "If it is only known along with the answer, --ignore it."
+    return [f"One reading of {listing(found)} alone nearly predicts the target. {advice}"] if found else []

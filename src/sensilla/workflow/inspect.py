@@ -9,19 +9,24 @@ from sensilla.data import channels, clock, columns, health, signals, store
 from sensilla.data.recordings import Data
 from sensilla.data.runs import Runs
 from sensilla.options import names
+from sensilla.tasks import target_columns
 from sensilla.workflow.sides import group_columns
 
 MOST_LABELS = 100
 
 
 def describe(data: Data) -> dict[str, Any]:
-    target = data.reading.target and columns.find(data.reading.target, data.table.columns, "--target")
-    group = next(iter(group_columns(data, target)), None)
+    targets = [column.name for column in target_columns(data)]
+    group = next(iter(group_columns(data, targets)), None)
     try:
-        inputs, notes = channels.choose(data, target, group)
+        inputs, notes = channels.choose(data, targets, group, with_text=data.layout == "table")
     except channels.NoChannelsError as error:
         inputs, notes = [], [f"Nothing was measured: {error}"]
-    shown = [column.name for column in data.table if column.name in inputs or _is_measured(data, column, target)]
+    shown = [
+        column.name
+        for column in data.table
+        if (column.name in inputs and column.dtype != pl.String) or _is_measured(data, column, targets)
+    ]
     measured = data.table.select(shown)
     faults, findings = health.check(data, shown)
     return {
@@ -44,7 +49,7 @@ def describe(data: Data) -> dict[str, Any]:
             }
             for column in measured
         ],
-        "labels": _labels(data, target, shown),
+        "labels": _labels(data, targets, shown),
         "recordings": _recordings(data, measured),
         "notes": data.notes + notes + findings,
     }
@@ -59,10 +64,10 @@ def _mean(column: pl.Series) -> float | None:
     return None if (mean := _number(column.mean())) is None else float(f"{mean:.9g}")
 
 
-def _is_measured(data: Data, column: pl.Series, target: str | None) -> bool:
+def _is_measured(data: Data, column: pl.Series, targets: list[str]) -> bool:
     """Numbers that are not time, labels or a count of records, whether or not they are fit to be inputs."""
     names_things = any(columns.names_things(column, kind) for kind in (columns.GROUP, columns.SERIES, columns.LABEL))
-    if data.reading.channels or column.name in (*data.roles, target) or names_things or not column.dtype.is_numeric():
+    if data.reading.channels or column.name in (*data.roles, *targets) or names_things or not column.dtype.is_numeric():
         return False
     ignored = any(columns.expand(name, [column.name]) for name in names(data.reading.ignore))
     counts_records = len(column) > 2 and ((column.head(10_000).diff() == 1).sum() > 0.9 * min(len(column) - 1, 10_000))
@@ -102,12 +107,12 @@ def _recordings(data: Data, measured: pl.DataFrame) -> list[dict[str, Any]]:
     return entries
 
 
-def _labels(data: Data, target: str | None, inputs: list[str]) -> dict[str, list[dict[str, Any]]]:
+def _labels(data: Data, targets: list[str], inputs: list[str]) -> dict[str, list[dict[str, Any]]]:
     """The balance of the target, or without one, of each column that could be it."""
     others = [name for name in data.table.columns if name not in (*inputs, "file", "row", data.time)]
     likely = [name for name in others if data.roles.get(name) != "series" and not columns.GROUP.fullmatch(name)]
     balance = {}
-    for name in [target] if target else likely:
+    for name in targets or likely:
         column = data.table[name]
         if (
             not column.dtype.is_nested()

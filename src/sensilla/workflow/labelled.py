@@ -1,44 +1,57 @@
-"""Labelled examples from data, for `fit` and `evaluate` alike."""
+"""Examples with their targets, for `fit` and `evaluate` alike."""
+
+from dataclasses import replace
 
 import polars as pl
 
 from sensilla.data import columns
-from sensilla.data.examples import SIGNAL, Examples, locate
+from sensilla.data.examples import SIGNAL, Examples, Target, answered_rows, locate
+from sensilla.data.grid import Grid
 from sensilla.data.recordings import Data
-from sensilla.data.signals import Signals
-from sensilla.data.windows import Windows, WindowSpec
+from sensilla.data.spec import WindowSpec
+from sensilla.data.windows import Windows
 from sensilla.errors import SensillaError, count
-from sensilla.runtime.predictor import cut_data
+from sensilla.options import FitOptions, PredictOptions
 from sensilla.tasks import Task
 from sensilla.workflow.sides import group_values
 
 
-def examples(
-    data: Data, signals: Signals, windows: Windows, whole: bool, task: type[Task], target: pl.Series, group: str | None
-) -> tuple[Examples, list[str]]:
-    """The windows that have a target, with their group and recording."""
-    rows = signals.rows(windows.start)
-    truth = task.per_window(target, rows, signals.rows((windows.high if whole else windows.end) - 1) + 1)
-    facts = pl.DataFrame({"truth": truth, "recording": data.recording_names.gather(data.recording[rows])})
+def examples(grid: Grid, kind: type[Task], target: Target, group: str | None) -> Examples:
+    data, windows = grid.data, grid.cut()
+    assert data
+    first, last = answered_rows(grid, windows)
+    facts = pl.DataFrame({"recording": data.recording_names.gather(data.recording[first])})
+    if target.values is not None:
+        facts = facts.with_columns(truth=kind.per_window(target.values, first, last + 1))
     if group:
-        facts = facts.with_columns(group=group_values(data, group, rows))
-    everything = Examples(locate(data, signals, windows, whole), {SIGNAL: windows}, facts)
-    if truth.null_count() == len(truth):
+        facts = facts.with_columns(group=group_values(data, group, first))
+    return Examples(locate(data, first, last), {SIGNAL: windows}, facts, grid, target)
+
+
+def with_targets(sets: list[Examples], kind: type[Task]) -> tuple[list[Examples], list[str]]:
+    """Without the examples whose target is missing."""
+    if (target := sets[0].target.values) is None or kind.only_scores:
+        return sets, []
+    lacking = sum(own.truth.null_count() for own in sets)
+    if lacking == sum(map(len, sets)):
         raise SensillaError(f"no window has a value of {target.name} for most of its length. Try a shorter --window.")
-    notes = [f"Left out {count(truth.null_count(), 'window')} with no {target.name}."] if truth.has_nulls() else []
-    return everything[truth.is_not_null().to_numpy()], notes
+    notes = [f"Left out {count(lacking, 'window')} with no {target.name}."] if lacking else []
+    return [own[own.truth.is_not_null().to_numpy()] for own in sets], notes
 
 
-def for_scoring(data: Data, spec: WindowSpec, task: Task, group: str | None) -> tuple[Examples, list[str]]:
+def for_scoring(
+    data: Data, spec: WindowSpec, task: Task, group: str | None, options: PredictOptions
+) -> tuple[Examples, list[str]]:
     """Every labelled window of data that a model is to be scored on."""
-    name = data.reading.target or task.target
-    if columns.match(name, data.table.columns) is None and not data.reading.given("target"):
-        raise SensillaError(
-            f"scoring needs the true {name}, but {data.table['file'][0]} has no such column. "
-            "Add it with --labels or a pattern, or name another with --target."
-        )
-    target, tidied = task.tidy(data.table[columns.find(name, data.table.columns, "--target")])
-    grid, notes = cut_data(data, spec)
-    group = group and columns.match(group, data.table.columns)
-    found, unlabelled = examples(data, grid.signals, grid.cut(), spec.hop is None, type(task), target, group)
-    return found, [*data.notes, *tidied, *notes, *grid.thinned(), *unlabelled]
+    target = task.read_target(data, FitOptions(remaining=options.remaining, **task.remembered()))
+    grid = task.sampled(Grid.of(data, spec), target, is_training=False)
+    grid.check()
+    everything = examples(grid, type(task), target, group and columns.match(group, data.table.columns))
+    (found,), unlabelled = with_targets([everything], type(task))
+    return found, [*data.notes, *target.notes, *grid.signals.notes, *grid.left_out(), *grid.thinned(), *unlabelled]
+
+
+def learned_part(own: Examples, kind: type[Task]) -> Windows:
+    """The samples that must not be on two sides."""
+    spec = own.grid.spec
+    return replace(own.answered, length=max(spec.span, spec.hop or 1)) if kind.looks_back else own.windows

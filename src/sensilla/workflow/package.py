@@ -7,9 +7,9 @@ import torch
 from sensilla.data.examples import SIGNAL
 from sensilla.data.recordings import Reading
 from sensilla.export.onnx import check_parity, to_onnx
-from sensilla.networks import Shape, blueprint
+from sensilla.networks import blueprint
 from sensilla.objectives import OBJECTIVES
-from sensilla.objectives.model import Ensemble, Member, Scaling
+from sensilla.objectives.model import Ensemble
 from sensilla.runtime.modelfile import GRAPH, WEIGHTS, GraphSpec, Manifest, ModelFile
 from sensilla.runtime.predictor import Predictor
 from sensilla.training import hardware
@@ -25,15 +25,14 @@ FORGOTTEN = {"where", "query", "labels", "label_columns", "label_unit", "ignore"
 def package(prepared: Prepared, calibrated: Calibrated, reading: Reading) -> tuple[Predictor, float]:
     """The model, ready to run, and how far its graph is from the trained network."""
     spec, ensemble, cut = prepared.spec, calibrated.ensemble, prepared.training.windows
-    names = OBJECTIVES[prepared.task_name].value.output_names
+    names = calibrated.output_names
     weights = {name: tensor.contiguous().clone() for name, tensor in ensemble.state_dict().items()}
     contents = {
-        GRAPH: to_onnx(ensemble, (len(spec.channels), spec.window), names),
+        GRAPH: to_onnx(ensemble, spec.shape, names),
         WEIGHTS: safetensors.torch.save(weights),
     }
     learned = {
-        "target": prepared.task.target,
-        "group": prepared.trained_on.group,
+        "group": None if prepared.trained_on.group in prepared.training.target.columns else prepared.trained_on.group,
         "case_length": None if spec.hop else spec.window,
     }
     manifest = Manifest(
@@ -55,8 +54,8 @@ def package(prepared: Prepared, calibrated: Calibrated, reading: Reading) -> tup
 def restore(predictor: Predictor) -> Ensemble:
     """The torch model again, from the members' specs and the saved weights."""
     manifest, spec = predictor.file.manifest, predictor.spec
-    objective, shape = OBJECTIVES[manifest.task].value(predictor.task), Shape(len(spec.channels), spec.window)
-    members = [Member(blueprint(own.network, own.settings).build(shape), objective.width) for own in manifest.members]
-    ensemble = Ensemble(Scaling(shape.channels), members, torch.zeros(len(members)), objective.decision())
+    objective = OBJECTIVES[manifest.task].value(predictor.task, spec)
+    members = [objective.member(blueprint(own.network, own.settings, (own.form,))) for own in manifest.members]
+    ensemble = Ensemble(objective.scaling(), objective.front, members, torch.zeros(len(members)), objective.decision())
     ensemble.load_state_dict(safetensors.torch.load(predictor.file.contents[WEIGHTS]))
     return ensemble.eval()

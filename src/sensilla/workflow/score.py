@@ -1,6 +1,7 @@
 """Scoring the saved graph, through the runtime. No torch."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,14 @@ from sensilla.data import columns, fingerprints
 from sensilla.data.examples import Examples
 from sensilla.data.runs import Ints, Mask, codes
 from sensilla.errors import count, listing
-from sensilla.options import PredictOptions
+from sensilla.options import FitOptions, PredictOptions
 from sensilla.report import Excerpt, Report
 from sensilla.runtime.graph import joined
 from sensilla.runtime.predictor import Predictor
-from sensilla.tasks import Outputs
+from sensilla.tasks import Figure, Outputs
 from sensilla.workflow import labelled
+from sensilla.workflow.problem import check_options
+from sensilla.workflow.sides import group_values
 
 MISTAKES, TIME_BLOCKS, MOST_GROUPS = 6, 10, 1000
 
@@ -25,26 +28,26 @@ MISTAKES, TIME_BLOCKS, MOST_GROUPS = 6, 10, 1000
 class Scored:
     summary: dict[str, Any]  # `test`, `baseline`, `details`, `groups`
     mistakes: list[Excerpt]
+    figures: list[Figure]
     notes: list[str]
+
+
+NO_SCORE = Scored({"test": {"n": 0}, "baseline": {"n": 0}}, [], [], [])
 
 
 def score(
     predictor: Predictor,
     examples: Examples,
-    whole: bool,
     group: str | None,
     by: str | None = None,
     deadline: Deadline = NEVER,
 ) -> Scored:
     """`group` and `by` name the columns behind the facts `group` and `by`, where the examples have those."""
-    total, task = len(examples), predictor.task
-    examples, outputs = _run(predictor, examples, whole, deadline)
-    truth, cut = examples.facts["truth"], examples.windows
+    total, task, whole = len(examples), predictor.task, examples.grid.spec.hop is None
+    examples, outputs = _run(predictor, examples, deadline)
     clusters = _clusters(examples, whole, group)
     unit = next(iter(clusters))
-    scores = task.score(
-        truth, outputs, list(clusters.values()), len(cut) if whole else cut.covered().total() / cut.length
-    )
+    scores = task.score(examples, outputs, list(clusters.values()))
     notes = list(scores.notes)
     if len(examples) < total:
         notes.append(
@@ -55,7 +58,7 @@ def score(
     if (by or group or not whole) and names.n_unique() <= MOST_GROUPS:
         for name, index in pl.DataFrame({"name": names}).with_row_index().group_by("name").all().sort("name").rows():
             groups.append(
-                {"group": name} | task.summary(truth.gather(index), {k: v[index] for k, v in outputs.items()})
+                {"group": name} | task.summary(examples[np.array(index)], {k: v[index] for k, v in outputs.items()})
             )
     summary = {
         "test": scores.metrics,
@@ -66,7 +69,7 @@ def score(
         "groups": groups,
         "details": scores.details,
     }
-    return Scored(summary, _worst(predictor, examples, outputs), notes)
+    return Scored(summary, _worst(predictor, examples, outputs), scores.figures, notes)
 
 
 def evaluate(predictor: Predictor, source: Any, options: PredictOptions, by: str | None) -> Report:
@@ -74,9 +77,10 @@ def evaluate(predictor: Predictor, source: Any, options: PredictOptions, by: str
     data, spec = predictor.read(source, options)
     trained_on, whole = predictor.file.manifest.trained_on, spec.hop is None
     group = columns.find(options.group, data.table.columns, "--group") if options.group else trained_on.group
-    examples, notes = labelled.for_scoring(data, spec, predictor.task, group)
+    check_options(predictor.file.manifest.task, FitOptions(remaining=options.remaining))
+    examples, notes = labelled.for_scoring(data, spec, predictor.task, group, options)
     group = group if "group" in examples.facts.columns else None
-    learned = fingerprints.seen(trained_on.fingerprints, examples.windows, whole)
+    learned = fingerprints.seen(trained_on.fingerprints, labelled.learned_part(examples, type(predictor.task)), whole)
     names = examples.facts["group" if group else "recording"]
     seen = learned | (names.cast(pl.String).is_in(trained_on.groups).fill_null(False).to_numpy() if group else False)
     if seen.all() and not learned.all():
@@ -84,17 +88,15 @@ def evaluate(predictor: Predictor, source: Any, options: PredictOptions, by: str
         notes.append(f"Every {group} here was trained on, so the score is for new data of a known {group}.")
     if by:
         by = columns.find(by, data.table.columns, "--by")
-        values = labelled.for_scoring(data, spec, predictor.task, by)[0].facts["group"]
+        values = group_values(data, by, examples.grid.signals.rows(examples.answered.start))
         examples = replace(examples, facts=examples.facts.with_columns(by=values))
 
-    summary = describe(predictor) | {"test": {"n": 0}, "baseline": {"n": 0}}
-    mistakes: list[Excerpt] = []
-    if not seen.all():
-        scored = score(predictor, examples[~seen], whole, group, by)
-        summary, mistakes, notes = summary | scored.summary, scored.mistakes, notes + scored.notes
+    summary = describe(predictor)
+    scored = NO_SCORE if seen.all() else score(predictor, examples[~seen], group, by)
+    summary, notes = summary | scored.summary, notes + scored.notes
     sides = {"train": _among(names, seen), "valid": [], "test": _among(names, ~seen)}
     if seen.any():
-        known = score(predictor, examples[seen], whole, group, by).summary
+        known = score(predictor, examples[seen], group, by).summary
         summary |= {"seen": known["test"] | {"groups": known["groups"]}}
         which = f" ({listing(sides['train'])})" if names.name == "group" else ""
         notes.append(
@@ -102,29 +104,33 @@ def evaluate(predictor: Predictor, source: Any, options: PredictOptions, by: str
         )
     why = "Data that the model was trained on is recognised by its content and by its group, and is scored apart."
     split = {"by": trained_on.group if names.name == "group" else "recording", **sides, "why": why}
-    return Report(summary | {"split": split, "notes": notes}, mistakes)
+    return Report(summary | {"split": split, "notes": notes}, scored.mistakes, scored.figures)
 
 
 def describe(predictor: Predictor) -> dict[str, Any]:
-    spec = predictor.spec
-    return {"task": predictor.file.manifest.task, "target": predictor.task.target} | spec.model_dump(exclude={"kind"})
+    spec, about = predictor.spec, {"task": predictor.file.manifest.task, "target": predictor.task.target}
+    about |= spec.model_dump(include={"channels", "units", "rate", "window", "hop"})
+    about |= spec.model_dump(include={"calendar", "per", "at", "active"}, exclude_defaults=True)
+    return about | ({"window": spec.lead, "horizon": spec.span} if spec.unheld == "answer" else {})
 
 
 def _among(names: pl.Series, chosen: Mask) -> list[Any]:
     return names.filter(chosen).unique().sort().head(MOST_GROUPS).to_list()
 
 
-def _run(predictor: Predictor, examples: Examples, whole: bool, deadline: Deadline) -> tuple[Examples, Outputs]:
+def _run(predictor: Predictor, examples: Examples, deadline: Deadline) -> tuple[Examples, Outputs]:
     """In random order, so that whatever a budget leaves time for is a fair sample."""
     order = np.random.default_rng(0).permutation(len(examples))
+    run = partial(predictor.run, whole=examples.grid.spec.hop is None)
     size, batches = max(64, examples.windows.batch_size(2**19)), []
     for start in range(0, len(order), size):
-        batches.append(predictor.run(examples.windows[order[start : start + size]], whole))
+        batches.append(predictor.task.trial(examples[order[start : start + size]], run))
         if deadline.passed:
             order = order[: start + size]
             break
     back = np.argsort(order)
-    return examples[order[back]], {name: values[back] for name, values in joined(batches).items()}
+    examples, outputs = examples[order[back]], {name: values[back] for name, values in joined(batches).items()}
+    return examples, predictor.task.in_sequence(examples, outputs)
 
 
 def _clusters(examples: Examples, whole: bool, group: str | None) -> dict[str, Ints]:
@@ -136,7 +142,7 @@ def _clusters(examples: Examples, whole: bool, group: str | None) -> dict[str, I
 
 def _worst(predictor: Predictor, examples: Examples, outputs: Outputs) -> list[Excerpt]:
     """The worst mistake of each recording first, so that neighbouring windows do not fill the page."""
-    badness = predictor.task.badness(examples.facts["truth"], outputs)
+    badness = predictor.task.badness(examples, outputs)
     ranked = examples.facts.with_row_index().with_columns(badness=badness).filter(pl.col("badness") > 0)
     ranked = ranked.sort("badness", descending=True).sort(pl.int_range(pl.len()).over("recording"), maintain_order=True)
     index = ranked["index"].head(MISTAKES).to_numpy().astype(int)

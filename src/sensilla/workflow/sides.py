@@ -21,13 +21,14 @@ class Sides:
     test_by: Unit
     valid_by: Unit
     drawn: bool  # the test side was not the user's choice
+    looks_back: bool
 
 
-def group_columns(data: Data, target: str | None) -> list[str]:
+def group_columns(data: Data, targets: list[str]) -> list[str]:
     """The `--group`, or else the columns that are plainly one, with the likeliest first."""
     if data.reading.group:
         name = columns.find(data.reading.group, data.table.columns, "--group")
-        if name == target:
+        if name in targets:
             raise SensillaError(f"--group {name} is also the target, so no tested class could have been learned.")
         if data.layout == "series" and _flickers(data.table[name]):
             raise SensillaError(f"--group {name} changes every few rows. If that is right, give --series {name} too.")
@@ -35,7 +36,7 @@ def group_columns(data: Data, target: str | None) -> list[str]:
     plain = [
         column.name
         for column in data.table
-        if column.name != target
+        if column.name not in targets
         and columns.names_things(column, columns.GROUP)
         and len(store.distinct(column, 2).drop_nulls()) > 1
     ]
@@ -48,10 +49,10 @@ def _flickers(column: pl.Series) -> bool:
 
 
 def choose_group(
-    data: Data, test_data: Data | None, target: str, strata: Runs, fixed: Runs
+    data: Data, test_data: Data | None, targets: list[str], strata: Runs, fixed: Runs
 ) -> tuple[str | None, list[str]]:
     """A group that the split can keep whole. One that was only guessed gives way, with a note."""
-    notes, candidates = [], group_columns(data, target)
+    notes, candidates = [], group_columns(data, targets)
     for group in candidates:
         units, stratum, side = in_step([Runs.of(data.table[group]), strata, fixed])
         values = group_values(data, group, units.low)
@@ -123,8 +124,8 @@ def straddling(units: Ints, side: Ints) -> Ints:
     )
 
 
-def draw_test(pool: Pool, group: str | None, rng: np.random.Generator) -> tuple[Pool, Unit]:
-    pool, by = splits.draw_test(pool, rng)
+def draw_test(pool: Pool, group: str | None, rng: np.random.Generator, fewest: int) -> tuple[Pool, Unit]:
+    pool, by = splits.draw_test(pool, rng, fewest)
     if (pool.side == TEST).any():
         return pool, by
     if by != "group":
@@ -135,13 +136,15 @@ def draw_test(pool: Pool, group: str | None, rng: np.random.Generator) -> tuple[
     )
 
 
-def draw_folds(pool: Pool, cross_fit: bool, rng: np.random.Generator) -> tuple[Pool, Unit]:
+def draw_folds(pool: Pool, cross_fit: bool, rng: np.random.Generator, fewest: int) -> tuple[Pool, Unit]:
     if (pool.side == 0).any():
         return pool, unit_kept_whole(pool, pool.side == 0, pool.side == TRAIN)
     pool, by = splits.draw_folds(pool, rng)
     if cross_fit:
         return pool, by
     last = pool.side == max(0, pool.side.max())  # in a split by time it is the latest
+    if len(np.unique(pool.units(by)[last])) < fewest:
+        last = pool.side >= max(0, pool.side.max() - 1)
     return replace(pool, side=np.where(last, 0, pool.side.clip(max=TRAIN))), by
 
 
@@ -191,6 +194,8 @@ def describe(data: Data, signals: Signals, sides: Sides, group: str | None) -> d
 
 def _why_tested(sides: Sides, unit: str) -> str:
     chosen = "About a fifth of the data was set aside" if sides.drawn else "You chose the test side"
+    if unit == "time" and sides.looks_back:
+        return f"{chosen}. No tested sample was trained on, though an input may look back at those that were."
     if unit == "time":
         return (
             f"{chosen}. It shares recordings with training, with a gap of one window between them, "

@@ -1,0 +1,50 @@
+"""How data becomes a model's input. A model file holds one of these."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+MAX_WINDOW = 2**17
+PERIODS = {"day": 86_400, "week": 7 * 86_400, "year": 365.2425 * 86_400}
+
+
+class WindowSpec(BaseModel, frozen=True, defer_build=True):
+    """Float32 [example, channel, time] in the sensor's own units.
+
+    After the channels come values that hold for the whole window: the phase of each period of the `calendar` at the
+    last sample of the lead, from 0 to 1, and then the number of the machine.
+    """
+
+    kind: Literal["windows"] = "windows"
+    channels: list[str] = Field(min_length=1)
+    units: list[str | None]
+    rate: float | None = Field(gt=0)
+    window: int = Field(default=1, gt=0, le=MAX_WINDOW)
+    hop: int | None = Field(default=None, gt=0)  # none: each recording is one case
+    # The answer is about the samples between the lead and the trail.
+    lead: int = Field(default=0, ge=0)
+    trail: int = Field(default=0, ge=0)
+    pads: bool = False  # a window may reach past its stretch, and is NaN there
+    causal: bool = False  # a resampled value belongs to the last row that went into it
+    unheld: Literal["nothing", "answer", "all"] = "nothing"  # where a missing reading is NaN, not the one before
+    bridge: int = Field(default=0, ge=0)  # a gap of up to this many samples is missing readings, and ends no stretch
+    indicators: dict[str, tuple[str, str]] = {}  # a channel that is 1 where a column of text has a value
+    calendar: list[Literal["day", "week", "year"]] = []
+    per: str | None = None
+    machines: list[str] = []
+    at: str | None = None  # SQL for the rows that get an answer
+    active: str | None = None  # SQL for the rows in which the machine runs
+
+    @property
+    def span(self) -> int:
+        """How many samples an answer is about."""
+        return self.window - self.lead - self.trail
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.channels) + len(self.calendar) + bool(self.per), self.window
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the channels alone, cut at the hop, make the input."""
+        return self.model_dump(exclude_defaults=True).keys() <= {"channels", "units", "rate", "window", "hop"}

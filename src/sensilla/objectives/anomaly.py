@@ -1,0 +1,236 @@
+"""Anomalies: a network predicts normal running, and the decision weighs what it missed."""
+
+import math
+from dataclasses import fields
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sensilla.data import signals
+from sensilla.data.runs import Floats, Ints, Mask, Runs, changes
+from sensilla.data.spec import WindowSpec
+from sensilla.data.windows import Windows
+from sensilla.errors import SensillaError, count, listing
+from sensilla.networks import Blueprint, Shape
+from sensilla.objectives import OBJECTIVES, Calibration, Evidence
+from sensilla.objectives.model import WIDEST_DEVIATION, Decision, Member, Scaling
+from sensilla.objectives.squared import Squared
+from sensilla.objectives.steps import EachStep, by_channel
+from sensilla.objectives.surprise import Normal, Recent, averaging, independent, signs
+from sensilla.options import alarm_rate
+from sensilla.tasks import Task
+from sensilla.tasks.anomaly import Anomaly, latched
+
+MOST_HELD_OUT, HELD_OUT_VALUES, RUN = 2**16, 2**24, 512
+FAR_OUT, MOST_FAULTS, FEWEST_EXAMPLES = 7.0, 0.2, 24
+BULK = 0.9  # the quantile from which the tail is extrapolated
+
+
+class EachMachine(Scaling):
+    """A scale for each machine, whose number is the last channel. NaN stays."""
+
+    when_stuck = "any change in it raises the score"
+
+    def __init__(self, spec: WindowSpec) -> None:
+        super().__init__(0)
+        self.channels, self.is_per, self.is_table = len(spec.channels), bool(spec.per), spec.window == 1
+        self.mean, self.gain = (torch.ones(max(1, len(spec.machines)), self.channels, 1) for _ in range(2))
+
+    def adapt(self, windows: Windows) -> tuple[Floats, Floats]:
+        for machine in np.unique(machines := machines_of(windows)):
+            mean, deviation = signals.moments(windows[machines == machine].samples())
+            deviation = np.where(deviation > 2e-7 * np.abs(mean), deviation, 0)
+            self.mean[machine, :, 0] = torch.from_numpy(mean)
+            self.gain[machine, :, 0] = torch.from_numpy(
+                1 / np.where(deviation > 0, deviation, np.maximum(np.abs(mean), 1e-3) / 10)
+            )
+        return signals.moments(windows.samples())
+
+    def forward(self, signal: Tensor) -> Tensor:
+        machine = signal[:, -1, 0].long() if self.is_per else 0
+        scaled = ((signal[:, : self.channels] - self.mean[machine]) * self.gain[machine]).clamp(
+            -WIDEST_DEVIATION, WIDEST_DEVIATION
+        )
+        scaled = torch.where(signal[:, : self.channels].isnan(), torch.nan, scaled)
+        return torch.cat([scaled, signal[:, self.channels :]], dim=1) if self.is_per else scaled
+
+
+class Readings(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.channels = channels
+
+    def forward(self, scaled: Tensor) -> Tensor:
+        return torch.where(scaled[:, : self.channels].isnan(), 0.0, scaled[:, : self.channels])
+
+
+class Alarm(Decision):
+    """The score is 1 at the threshold. `level` is 2 above it, and 1 where an alarm that is on stays on."""
+
+    spans: Tensor
+    bars: Tensor
+
+    def __init__(self, spec: WindowSpec) -> None:
+        super().__init__()
+        self.channels, self.is_per, self.past = len(spec.channels), bool(spec.per), spec.window // 4
+        self.register_buffer("spans", averaging(spec.window), persistent=False)
+        blank, machines = torch.zeros(1, self.channels, spec.window), max(1, len(spec.machines))
+        square = torch.eye(self.channels)
+        each = signs(Recent(blank, blank, blank[:, :1]), self.spans, square, square)[0]
+        for own, like in zip(fields(Normal), [square, square, each, each, each], strict=True):
+            self.register_buffer(own.name, like.repeat(machines, 1, 1))
+        self.register_buffer("bars", torch.ones(machines, 2))  # where an alarm starts, and where it ends
+
+    def recent(self, raw: Tensor, scaled: Tensor) -> Recent:
+        is_known = ~scaled[:, : self.channels].isnan()
+        level = torch.where(is_known, scaled[:, : self.channels], 0.0)
+        has_begun = is_known.float().amax(dim=1, keepdim=True)
+        is_valid = nn.functional.pad(has_begun, (self.past, 0))[..., : level.shape[2]]
+        return Recent(level, (level - by_channel(raw, self.channels)) * is_valid * is_known, is_valid)
+
+    def forward(self, raw: Tensor, scaled: Tensor, scaling: Scaling) -> tuple[Tensor, ...]:
+        machine = scaled[:, -1, 0].long() if self.is_per else 0
+        normal = Normal(*(self.get_buffer(own.name)[machine] for own in fields(Normal)))
+        score, each = normal.surprise(self.recent(raw, scaled), self.spans)
+        high, low = self.bars[machine].unbind(dim=-1)
+        return score / high, (score > high).long() + (score > low).long(), each.argmax(dim=1)
+
+
+@OBJECTIVES.register("anomaly")
+class Detection(Squared):
+    """Squared error on normal running."""
+
+    forms, output_names = ("next", "whole"), ("score", "level", "channel")
+    check_examples = 1024
+
+    def __init__(self, task: Task, spec: WindowSpec) -> None:
+        assert isinstance(task, Anomaly)
+        super().__init__(task, spec)
+        self.task, self.front, self.width = task, Readings(len(spec.channels)), len(spec.channels) * spec.window
+
+    def scaling(self) -> Scaling:
+        return EachMachine(self.spec)
+
+    def member(self, network: Blueprint) -> Member:
+        return EachStep(network, Shape(len(self.spec.channels), self.spec.window), len(self.spec.channels))
+
+    def pair(self, scaled: Tensor, targets: Tensor, rng: np.random.Generator | None) -> tuple[Tensor, Tensor]:
+        """Members learn only the steps of the example's own fold that have a past to go on."""
+        window, readings = self.spec.window, scaled[:, : len(self.spec.channels)]
+        steps = torch.arange(window, device=scaled.device)
+        begun = readings.isnan().all(dim=1).sum(dim=1)
+        first = torch.maximum(window - targets, (begun + window // 4).clamp(max=window - 1))
+        return self.front(scaled), readings.masked_fill((steps < first[:, None]).unsqueeze(1), torch.nan).mT.flatten(1)
+
+    def held_out(self, candidates: Ints, windows: Windows, rng: np.random.Generator) -> Ints:
+        """Whole runs of examples, since alarms depend on their order, and as many for each machine."""
+        most = int(np.clip(windows.batch_size(HELD_OUT_VALUES), 1024, MOST_HELD_OUT))
+        machines, chosen = machines_of(windows)[candidates], []
+        share = max(4 * FEWEST_EXAMPLES, most // len(np.unique(machines)))
+        for own in (candidates[machines == machine] for machine in np.unique(machines)):
+            runs = np.array_split(own, -(-len(own) // min(RUN, share // 8)))
+            picked = np.unique(np.linspace(0, len(runs) - 1, max(1, share * len(runs) // len(own))).astype(int))
+            chosen += [runs[place] for place in picked]
+        return rng.permutation(np.concatenate(chosen))
+
+    def novelty(self, window: int) -> int:
+        return window // 8
+
+    def decision(self) -> Alarm:
+        return Alarm(self.spec)
+
+    def calibrate(self, evidence: Evidence) -> Calibration:
+        (weights, raw), decision, examples = self.weighed(evidence), self.decision(), evidence.examples
+        recent = decision.recent(raw, evidence.scaling(torch.from_numpy(examples.windows.gather(slice(None)))))
+        machines, fold = machines_of(examples.windows), examples.facts["fold"].to_numpy()
+        opens = np.diff(examples.answered.start, prepend=-1) > (self.spec.hop or 1)
+        faults, thin = np.zeros(len(raw), bool), []
+        for machine, name in enumerate(self.spec.machines or [""]):
+            own = np.flatnonzero(machines == machine)
+            if len(own) < FEWEST_EXAMPLES:
+                whose = f" of the {self.spec.per} {name}" if name else ""
+                raise SensillaError(
+                    f"the history{whose} is too short: {count(len(own), 'sample')} "
+                    f"could be held out, and a threshold needs {FEWEST_EXAMPLES}."
+                )
+            faults[own] = self._stand_out(recent[torch.from_numpy(own)], decision.spans, fold[own])
+            own = own[~faults[own]]
+            normal, scores = _cross_fitted(recent[torch.from_numpy(own)], decision.spans, fold[own])
+            for part in fields(Normal):
+                decision.get_buffer(part.name)[machine] = getattr(normal, part.name)
+            decision.bars[machine], is_thin = self._bars(scores, opens[own] | changes(examples.windows.low[own]))
+            thin += [name] * is_thin
+        return Calibration(weights, decision, self._notes(evidence, faults, thin))
+
+    def _stand_out(self, recent: Recent, spans: Tensor, fold: Ints) -> Mask:
+        """Faults in the training data: far from the bulk, and unlike a normal state, not in every part of it."""
+        identity = torch.eye(recent.level.shape[1])
+        values = signs(recent, spans, identity, identity)
+        low, middle, high = values[:: 1 + len(values) // 4096].quantile(torch.tensor([0.15, 0.5, 0.85]), dim=0)
+        spread = torch.maximum((high - low) / 2.07, 0.05 * values.std(dim=0)) + 1e-3
+        distance = ((values - middle).abs() / spread).amax(dim=(1, 2)).numpy()
+        quarter = np.arange(len(fold)) * 4 // len(fold)
+        for bar in (FAR_OUT * 2**power for power in range(4) if self.spec.window > 1):
+            start = np.flatnonzero(distance > bar)
+            reach = self.spec.window // 4
+            far = Runs.covering((start - reach).clip(0), (start + reach + 1).clip(max=len(fold)), len(fold)).spread()
+            if far.mean() <= MOST_FAULTS and len(np.unique(quarter[far])) < 4:
+                return far
+        return np.zeros(len(fold), bool)
+
+    def _bars(self, scores: Floats, opens: Mask) -> tuple[Tensor, bool]:
+        """The lowest threshold that keeps to the rate, and whether the data was too short to show that."""
+        allowed, is_timed = alarm_rate(self.task.false_alarms)
+        allowed *= len(scores) * ((self.spec.hop or 1) / (self.spec.rate or 1) if is_timed else 1)
+        middle, bulk = np.quantile(scores, [0.5, BULK])
+
+        def lower(bar: float) -> float:
+            return bar if self.spec.window == 1 else min(bar, (middle + bar) / 2)
+
+        def alarms(bar: float) -> int:
+            on = latched((scores > bar) * 1 + (scores > lower(bar)), opens)
+            return int((on & (changes(on) | opens)).sum() if is_timed else on.sum())
+
+        bars = np.unique(np.quantile(scores, 1 - np.geomspace(0.5, 0.5 / len(scores), 120), method="higher"))[::-1]
+        bar = float(
+            bars[max(0, next((place for place, own in enumerate(bars) if alarms(own) > allowed), len(bars)) - 1)]
+        )
+        # Few independent values seldom reach as high as the next will, so an exponential tail stands in for them.
+        shown = allowed if is_timed else allowed * float(independent(torch.from_numpy(scores))) / len(scores)
+        if (is_thin := shown < 3) and (scores > bulk).any():
+            bar = max(bar, bulk + (scores[scores > bulk] - bulk).mean() * math.log(max(1, alarms(bulk) / allowed)))
+        return torch.tensor([bar, lower(bar)]).float() * (1 + 1e-4), is_thin
+
+    def _notes(self, evidence: Evidence, faults: Mask, thin: list[str]) -> list[str]:
+        notes = []
+        if faults.any():
+            first = evidence.examples[np.flatnonzero(faults & changes(faults))]
+            places = [
+                f"{name} from {start}"
+                for name, start in zip(first.facts["recording"], first.table["start"], strict=True)
+            ]
+            notes.append(
+                f"{faults.mean():.1%} of the training data stands far out, "
+                f"and is not taken as normal: {listing(places, 3)}."
+            )
+        if thin:
+            whose = f" for {listing(thin)}" if self.spec.per else ""
+            notes.append(
+                f"There is too little normal running{whose} to confirm a false-alarm rate "
+                f"of {self.task.false_alarms}, so the threshold is extrapolated."
+            )
+        return notes
+
+
+def machines_of(windows: Windows) -> Ints:
+    return np.zeros(len(windows), int) if windows.constants is None else windows.constants[:, -1].astype(int)
+
+
+def _cross_fitted(recent: Recent, spans: Tensor, fold: Ints) -> tuple[Normal, Floats]:
+    """The normal of all the examples, and each one's score under the normal of the other folds."""
+    fold = fold if len(np.unique(fold)) > 1 else np.arange(len(fold)) * 4 // len(fold)
+    scores = torch.empty(len(fold))
+    for inside in (torch.from_numpy(fold == own) for own in np.unique(fold)):
+        scores[inside] = Normal.of(recent[~inside], spans).surprise(recent[inside], spans)[0]
+    return Normal.of(recent, spans), scores.numpy()

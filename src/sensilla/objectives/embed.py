@@ -1,0 +1,84 @@
+"""Embeddings, by a triplet loss."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from sensilla.data.runs import Ints
+from sensilla.data.spec import WindowSpec
+from sensilla.objectives import OBJECTIVES, Calibration, Evidence, Objective
+from sensilla.objectives.model import Decision, Scaling
+from sensilla.tasks import Task
+from sensilla.tasks.embed import Embed
+
+WIDTH, SHARPNESS, MOST_COMPARED = 32, 8.0, 1024
+
+
+class SideBySide(Decision):
+    """Members that were trained apart share no axes, so their vectors are joined, not added."""
+
+    adds_members = False
+
+    def combined(self, raws: list[Tensor], weights: Tensor) -> Tensor:
+        return torch.cat(
+            [functional.normalize(raw) * weight.sqrt() for raw, weight in zip(raws, weights, strict=True)], 1
+        )
+
+    def forward(self, raw: Tensor, scaled: Tensor, scaling: Scaling) -> tuple[Tensor, ...]:
+        return (functional.normalize(raw),)
+
+
+@OBJECTIVES.register("embed")
+class Embedding(Objective):
+    """The soft-margin triplet loss with hard negatives (Hermans, Beyer and Leibe, 2017)."""
+
+    width, output_names = WIDTH, ("embedding",)
+    augments = True
+    penalties = (0.03, 0.3, 3.0)
+
+    def __init__(self, task: Task, spec: WindowSpec) -> None:
+        assert isinstance(task, Embed)
+        super().__init__(task, spec)
+        self.codes = torch.randn(task.identities, WIDTH, generator=torch.Generator().manual_seed(0))
+
+    def arranged(self, drawn: Ints, pool: Ints, targets: Tensor, rng: np.random.Generator) -> Ints:
+        """Every second example has the identity of the one before it."""
+        identity = targets.numpy()
+        pool = pool[np.argsort(identity[pool], kind="stable")]
+        low, high = (np.searchsorted(identity[pool], identity[drawn[:-1:2]], side) for side in ("left", "right"))
+        drawn[1::2] = pool[rng.integers(low, high)]
+        return drawn
+
+    def loss(self, raw: Tensor, targets: Tensor) -> Tensor:
+        vectors = functional.normalize(raw.float())
+        alike, same = SHARPNESS * (vectors @ vectors.T).float(), targets[:, None] == targets
+        hardest = alike.masked_fill(same, -1e4).logsumexp(dim=1, keepdim=True)  # a soft maximum is steadier
+        pairs = same & ~torch.eye(len(same), dtype=torch.bool, device=same.device)
+        return (functional.softplus(hardest - alike) * pairs).sum() / pairs.sum().clamp(min=1)
+
+    def linear_targets(self, targets: Tensor) -> Tensor:
+        """Regression on a random code for each identity finds the directions that tell identities apart."""
+        return self.codes.to(targets.device)[targets]
+
+    def held_out_loss(self, raw: Tensor, targets: Tensor) -> float:
+        """How often another identity is nearer than the same one."""
+        step = 1 + len(raw) // MOST_COMPARED
+        vectors, targets = functional.normalize(raw[::step]), targets[::step]
+        alike, same = vectors @ vectors.T, targets[:, None] == targets
+        others = alike[~same].sort().values
+        own = alike[same & ~torch.eye(len(same), dtype=torch.bool, device=same.device)]
+        return (
+            float(1 - torch.searchsorted(others, own).float().mean() / len(others)) if len(others) and len(own) else 0.5
+        )
+
+    def probe_error(self, raw: Tensor, targets: Tensor) -> float:
+        return self.held_out_loss(raw, targets) + 0.01
+
+    def decision(self) -> SideBySide:
+        return SideBySide()
+
+    def calibrate(self, evidence: Evidence) -> Calibration:
+        errors = torch.tensor([self.held_out_loss(raw, evidence.targets) for raw in evidence.raw])
+        weights = 1 / (errors + 0.05)
+        return Calibration(weights / weights.sum(), self.decision())

@@ -1,0 +1,41 @@
+"""The times of steps beyond the data."""
+
+import numpy as np
+import polars as pl
+
+from sensilla.data import clock
+from sensilla.data.recordings import RATE_TOLERANCE, Data
+from sensilla.data.runs import Ints
+from sensilla.data.spec import PERIODS
+
+RECENT_ROWS = 9
+
+
+def times_after(data: Data, rate: float | None, rows: Ints, origin: Ints, steps: Ints) -> pl.Series:
+    """So many steps after the row of each origin. Days and months follow the calendar, whatever their length."""
+    axis = data.table[data.time or "row"]
+    last = axis.gather(rows).gather(origin)
+    if not (data.time and rate):
+        return last + pl.Series(steps)
+    recent = axis[max(0, int(rows[-1]) + 1 - RECENT_ROWS) : int(rows[-1]) + 1]
+    own = float(np.median(np.diff(recent.to_physical().to_numpy())))
+    unit = clock.unit_in_seconds(axis.name, data.units) if axis.dtype.is_numeric() else 1e-6
+    # The data's own step is exact, and the model's rate is rounded.
+    step = own if abs(own * unit * rate - 1) <= RATE_TOLERANCE / 100 else float(f"{1 / rate:.5g}") / unit
+    if axis.dtype.is_numeric():
+        return last + pl.Series(steps * (int(step) if axis.dtype.is_integer() and step.is_integer() else step))
+    days, months = 1 / rate / PERIODS["day"], 12 / rate / PERIODS["year"]
+    if (
+        months > 0.95
+        and abs(months / round(months) - 1) < 0.04
+        and (recent.dt.day().n_unique() == 1 or _ends_months(recent))
+    ):
+        later = last.dt.offset_by(pl.Series(steps * round(months)).cast(pl.String) + "mo")
+        return later.dt.month_end() if _ends_months(recent) else later
+    if days > 0.95 and abs(days / round(days) - 1) < RATE_TOLERANCE and recent.dt.time().n_unique() == 1:
+        return last.dt.offset_by(pl.Series(steps * round(days)).cast(pl.String) + "d")
+    return (last.to_physical() + pl.Series(np.round(steps * step).astype(np.int64))).cast(axis.dtype)
+
+
+def _ends_months(stamps: pl.Series) -> bool:
+    return bool((stamps.dt.month_end() == stamps).all())
