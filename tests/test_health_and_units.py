@@ -7,9 +7,9 @@ from makers import activities, probabilities, quick_fit, recording, write
 
 import sensilla
 from sensilla import SensillaError
-from sensilla.data.spec import WindowSpec
 from sensilla.data import signals, tracks, units
 from sensilla.data.recordings import SECONDS
+from sensilla.data.spec import WindowSpec
 
 
 def test_inspect_finds_faulty_channels_and_copies(run):

@@ -94,7 +94,10 @@ def test_test_data_may_not_share_a_group():
 
 
 def test_test_data_with_no_group_is_not_called_a_new_group():
-    data, tested = sensilla.read(activities(), target="activity"), sensilla.read(activities([7]).drop("subject"), target="activity")
+    data, tested = (
+        sensilla.read(activities(), target="activity"),
+        sensilla.read(activities([7]).drop("subject"), target="activity"),
+    )
     result = prepare(data, FitOptions(), tested)
     assert result.split["by"] == "recording" and any("was not checked" in note for note in result.notes)
 

@@ -49,7 +49,7 @@ def usual_rate(data: Data) -> float | None:
 
 def from_data(data: Data, spec: WindowSpec) -> Signals:
     found, rate = [data.table[name] for name in inputs.require(data, spec.channels)], spec.rate
-    data = _bridged(data, spec.bridge / rate) if spec.bridge and rate and data.time else data
+    data = _bridged(data, spec.bridge / rate, spec.unheld != "nothing") if spec.bridge and rate and data.time else data
     values = store.array((data.table.height, len(found)), np.float32)
     for part in store.ranges(len(values), 1 + len(found) // 4):
         for place, column in enumerate(found):
@@ -58,19 +58,20 @@ def from_data(data: Data, spec: WindowSpec) -> Signals:
     rates = np.array([recording.rate or rate or 1 for recording in data.recordings])
     ratios = (rate or rates) / rates
     ratios[np.abs(ratios - 1) <= RATE_TOLERANCE] = 1
+    if spec.by_row:  # the mean rate of an uneven clock varies by chance
+        ratios[(np.abs(np.log2(ratios)) < 1) & [bool(own.peak_rate) for own in data.recordings]] = 1
+        data = replace(data, recordings=[replace(own, peak_rate=None) for own in data.recordings])
     if ratios.max() > MAX_UPSAMPLING:
         raise SensillaError(
             f"{data.recording_names[int(ratios.argmax())]} has {rates.min():.6g} samples a second, far too few for "
             f"a model at {rate:g} Hz. If its time column is not in seconds, give --rate."
         )
-    if spec.unheld == "all":  # the answer is the readings themselves, so they must stay as they are
-        if (ratios != 1).any():
-            place = int((ratios != 1).argmax())
-            raise SensillaError(
-                f"{data.recording_names[place]} has {rates[place]:.6g} samples a second, but this task needs all data "
-                f"at {rate:g} Hz. Fit a model for each rate."
-            )
-        data = replace(data, recordings=[replace(own, peak_rate=None) for own in data.recordings])
+    if spec.unheld == "all" and (ratios != 1).any():  # the answer is the readings themselves
+        place = int((ratios != 1).argmax())
+        raise SensillaError(
+            f"{data.recording_names[place]} has {rates[place]:.6g} samples a second, but this task needs all data "
+            f"at {rate:g} Hz. Fit a model for each rate."
+        )
     if other := sorted({f"{own:.4g}" for own in rates[ratios != 1]}):
         resampled = count(int((ratios != 1).sum()), "recording")
         signals.notes.append(f"Resampled {resampled} from {listing(other, 3)} Hz to {rate:g} Hz.")
@@ -79,15 +80,15 @@ def from_data(data: Data, spec: WindowSpec) -> Signals:
     return _aligned(data, signals, rates, ratios, spec.causal)
 
 
-def _bridged(data: Data, longest: float) -> Data:
-    """With each gap of up to so many seconds as lost samples."""
+def _bridged(data: Data, longest: float, fills: bool) -> Data:
+    """With each gap of up to so many seconds as lost samples, or else closed."""
     rows = np.setdiff1d(data.starts, data.recording.low)
     after, before = (data.table.select("row", str(data.time))[own] for own in (rows, rows - 1))
     seconds = (clock.seconds(after[:, 1], data.units) - clock.seconds(before[:, 1], data.units)).to_numpy()
     rates = np.array([own.rate or 0 for own in data.recordings])[data.recording[rows]]
     lost = np.round(seconds * rates).astype(int) - 1
     short = (after["row"] - before["row"] == 1).to_numpy() & (lost > 0) & (lost <= longest * rates + 0.5)
-    lost = np.sort(np.append(data.lost, np.repeat(rows[short], lost[short])))
+    lost = np.sort(np.append(data.lost, np.repeat(rows[short], lost[short] * fills)))
     return replace(data, starts=np.setdiff1d(data.starts, rows[short]), lost=lost)
 
 

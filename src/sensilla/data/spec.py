@@ -28,6 +28,7 @@ class WindowSpec(BaseModel, frozen=True, defer_build=True):
     causal: bool = False  # a resampled value belongs to the last row that went into it
     unheld: Literal["nothing", "answer", "all"] = "nothing"  # where a missing reading is NaN, not the one before
     bridge: int = Field(default=0, ge=0)  # a gap of up to this many samples is missing readings, and ends no stretch
+    by_row: bool = False  # each row is a sample: an uneven pace is ignored, and a bridged gap adds none if all are held
     indicators: dict[str, tuple[str, str]] = {}  # a channel that is 1 where a column of text has a value
     calendar: list[Literal["day", "week", "year"]] = []
     per: str | None = None

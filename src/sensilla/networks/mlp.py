@@ -71,11 +71,11 @@ class OnPast(Encoder):
 
     forms, each_channel = ("forecast",), True
     recipe = Recipe(
-        cross_fit=True, learning_rate=2e-3, weight_decay=0.3, batch=256, epochs=60, steps=(300, 1500), copies=2
+        cross_fit=True, learning_rate=1e-3, weight_decay=2.0, batch=256, epochs=40, steps=(400, 800), copies=2
     )
     around: Tensor
 
-    def __init__(self, shape: Shape, width: Width = 256, dropout: Share = 0.3) -> None:
+    def __init__(self, shape: Shape, width: Width = 256, dropout: Share = 0.5) -> None:
         super().__init__()
         self.shape, known = shape, shape.known - shape.calendar
         self.register_buffer(

@@ -16,14 +16,15 @@ from sensilla.networks import Blueprint, Shape
 from sensilla.objectives import OBJECTIVES, Calibration, Evidence
 from sensilla.objectives.model import WIDEST_DEVIATION, Decision, Member, Scaling
 from sensilla.objectives.squared import Squared
-from sensilla.objectives.steps import EachStep, by_channel
-from sensilla.objectives.surprise import Normal, Recent, averaging, independent, signs
+from sensilla.objectives.steps import EachStep, by_channel, delayed
+from sensilla.objectives.surprise import RANGE, Normal, Recent, averaging, independent, signs
 from sensilla.options import alarm_rate
 from sensilla.tasks import Task
 from sensilla.tasks.anomaly import Anomaly, latched
 
 MOST_HELD_OUT, HELD_OUT_VALUES, RUN = 2**16, 2**24, 512
 FAR_OUT, MOST_FAULTS, FEWEST_EXAMPLES = 7.0, 0.2, 24
+MARGIN = 1.0  # how much further a machine goes in time than a very short history shows
 BULK = 0.9  # the quantile from which the tail is extrapolated
 
 
@@ -62,7 +63,7 @@ class Readings(nn.Module):
         self.channels = channels
 
     def forward(self, scaled: Tensor) -> Tensor:
-        return torch.where(scaled[:, : self.channels].isnan(), 0.0, scaled[:, : self.channels])
+        return torch.where(scaled[:, : self.channels].isnan(), 0.0, scaled[:, : self.channels]).clamp(-RANGE, RANGE)
 
 
 class Alarm(Decision):
@@ -77,8 +78,8 @@ class Alarm(Decision):
         self.register_buffer("spans", averaging(spec.window), persistent=False)
         blank, machines = torch.zeros(1, self.channels, spec.window), max(1, len(spec.machines))
         square = torch.eye(self.channels)
-        each = signs(Recent(blank, blank, blank[:, :1]), self.spans, square, square)[0]
-        for own, like in zip(fields(Normal), [square, square, each, each, each], strict=True):
+        each = torch.cat([*signs(Recent(blank, blank, blank[:, :1]), self.spans, square, square).values()], dim=2)[0]
+        for own, like in zip(fields(Normal), [square, square, each, each], strict=True):
             self.register_buffer(own.name, like.repeat(machines, 1, 1))
         self.register_buffer("bars", torch.ones(machines, 2))  # where an alarm starts, and where it ends
 
@@ -87,12 +88,14 @@ class Alarm(Decision):
         level = torch.where(is_known, scaled[:, : self.channels], 0.0)
         has_begun = is_known.float().amax(dim=1, keepdim=True)
         is_valid = nn.functional.pad(has_begun, (self.past, 0))[..., : level.shape[2]]
-        return Recent(level, (level - by_channel(raw, self.channels)) * is_valid * is_known, is_valid)
+        # Members see no further than the range. What lies beyond it is expected to stay.
+        expected = by_channel(raw, self.channels) + delayed(level - level.clamp(-RANGE, RANGE))
+        return Recent(level, (level - expected) * is_valid * is_known, is_valid)
 
     def forward(self, raw: Tensor, scaled: Tensor, scaling: Scaling) -> tuple[Tensor, ...]:
         machine = scaled[:, -1, 0].long() if self.is_per else 0
         normal = Normal(*(self.get_buffer(own.name)[machine] for own in fields(Normal)))
-        score, each = normal.surprise(self.recent(raw, scaled), self.spans)
+        score, each = normal.distance(self.recent(raw, scaled), self.spans)
         high, low = self.bars[machine].unbind(dim=-1)
         return score / high, (score > high).long() + (score > low).long(), each.argmax(dim=1)
 
@@ -154,6 +157,8 @@ class Detection(Squared):
                     f"the history{whose} is too short: {count(len(own), 'sample')} "
                     f"could be held out, and a threshold needs {FEWEST_EXAMPLES}."
                 )
+            settled = own[recent.is_valid[own, 0, decision.past].numpy() > 0]  # past the opening of their stretch
+            own = settled if len(settled) >= FEWEST_EXAMPLES else own
             faults[own] = self._stand_out(recent[torch.from_numpy(own)], decision.spans, fold[own])
             own = own[~faults[own]]
             normal, scores = _cross_fitted(recent[torch.from_numpy(own)], decision.spans, fold[own])
@@ -166,7 +171,7 @@ class Detection(Squared):
     def _stand_out(self, recent: Recent, spans: Tensor, fold: Ints) -> Mask:
         """Faults in the training data: far from the bulk, and unlike a normal state, not in every part of it."""
         identity = torch.eye(recent.level.shape[1])
-        values = signs(recent, spans, identity, identity)
+        values = torch.cat([*signs(recent, spans, identity, identity).values()], dim=2)
         low, middle, high = values[:: 1 + len(values) // 4096].quantile(torch.tensor([0.15, 0.5, 0.85]), dim=0)
         spread = torch.maximum((high - low) / 2.07, 0.05 * values.std(dim=0)) + 1e-3
         distance = ((values - middle).abs() / spread).amax(dim=(1, 2)).numpy()
@@ -200,6 +205,7 @@ class Detection(Squared):
         shown = allowed if is_timed else allowed * float(independent(torch.from_numpy(scores))) / len(scores)
         if (is_thin := shown < 3) and (scores > bulk).any():
             bar = max(bar, bulk + (scores[scores > bulk] - bulk).mean() * math.log(max(1, alarms(bulk) / allowed)))
+        bar *= 1 + MARGIN * math.exp(-shown)
         return torch.tensor([bar, lower(bar)]).float() * (1 + 1e-4), is_thin
 
     def _notes(self, evidence: Evidence, faults: Mask, thin: list[str]) -> list[str]:
@@ -232,5 +238,5 @@ def _cross_fitted(recent: Recent, spans: Tensor, fold: Ints) -> tuple[Normal, Fl
     fold = fold if len(np.unique(fold)) > 1 else np.arange(len(fold)) * 4 // len(fold)
     scores = torch.empty(len(fold))
     for inside in (torch.from_numpy(fold == own) for own in np.unique(fold)):
-        scores[inside] = Normal.of(recent[~inside], spans).surprise(recent[inside], spans)[0]
+        scores[inside] = Normal.of(recent[~inside], spans).distance(recent[inside], spans)[0]
     return Normal.of(recent, spans), scores.numpy()

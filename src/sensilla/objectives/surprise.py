@@ -1,18 +1,20 @@
-"""How surprising a window is, beside a machine's normal running.
+"""How far a window is from a machine's normal running.
 
 Each channel gets several signs, each over several spans of the latest samples: its level, its level given the other
-channels, and the mean and the energy of what the network failed to predict. Each sign has a Student's t distribution
-whose degrees of freedom are the number of independent values that normal running showed. A channel that only drifted
-has shown few, so its drifting further surprises little.
+channels, its swing, and the mean and the energy of what the network failed to predict. A channel's part in the score is
+its sign that lies the most standard deviations from normal.
 """
 
-import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-MOST_FREEDOM, LEAST_SPREAD = 30.0, 1e-3
+RANGE = 4.0  # deviations within which one channel is trusted to explain another
+DOUBT = 40.0  # a level that training showed only so many independent values of counts for half
+LEAST_SPREAD = 0.1  # in a channel's own deviations: however sure, a far smaller change is of no interest
+# Signs that rest on a fitted model are the less steady from one day to the next, and must stand further out.
+WEIGHTS = {"level": 1.0, "relation": 0.7, "swing": 0.8, "drift": 0.5, "energy": 0.5}
 
 
 @dataclass(frozen=True)
@@ -35,24 +37,25 @@ class Normal:
     residual_mix: Tensor
     centre: Tensor  # [channel, sign]
     gain: Tensor
-    freedom: Tensor
 
     @classmethod
     def of(cls, recent: Recent, spans: Tensor) -> "Normal":
-        """From examples in the order of time."""
-        mixes = _given_the_others(recent.level[..., -1]), _given_the_others(recent.residual[..., -1])
-        values = signs(recent, spans, *mixes)
-        freedom = (independent(values) - 1).clamp(1, MOST_FREEDOM)
-        return cls(*mixes, values.mean(dim=0), 1 / (values.std(dim=0, correction=0) + LEAST_SPREAD), freedom)
+        """From examples in the order of time. A channel that only drifted says little by drifting further."""
+        moves = recent.level[..., -1].std(dim=0, correction=0) > 1e-6
+        mixes = _given_the_others(recent.level[..., -1], moves), _given_the_others(recent.residual[..., -1], moves)
+        found, shown = signs(recent, spans, *mixes), independent(recent.level[..., -1:])
+        trust = shown / (shown.square() + DOUBT**2).sqrt()
+        trust, gains = trust / trust.max(), []
+        for name, values in found.items():
+            weight = WEIGHTS[name] * (trust.sqrt() if name in ("drift", "energy") else trust)
+            gains.append(weight / (values.var(dim=0, correction=0) + (LEAST_SPREAD * WEIGHTS[name]) ** 2).sqrt())
+        return cls(*mixes, torch.cat([*found.values()], dim=2).mean(dim=0), torch.cat(gains, dim=1))
 
-    def surprise(self, recent: Recent, spans: Tensor) -> tuple[Tensor, Tensor]:
-        """The score, and each channel's part in it.
-
-        Any sign may be the one that shows a fault, in one channel or in many (after Xie and Siegmund, 2013).
-        """
-        z = (signs(recent, spans, self.level_mix, self.residual_mix) - self.centre) * self.gain
-        each = ((self.freedom + 1) / 4 * (z.square() / self.freedom).log1p()).logsumexp(dim=2) - math.log(z.shape[2])
-        return torch.nn.functional.softplus(each - math.log(z.shape[1])).sum(dim=1), each
+    def distance(self, recent: Recent, spans: Tensor) -> tuple[Tensor, Tensor]:
+        """The score, and each channel's part in it. In a series the worst channel counts, and in a row all do."""
+        values = torch.cat([*signs(recent, spans, self.level_mix, self.residual_mix).values()], dim=2)
+        each = ((values - self.centre) * self.gain).abs().amax(dim=2)
+        return each.amax(dim=1) if len(spans) > 1 else each.log1p().square().sum(dim=1).sqrt(), each
 
 
 def averaging(window: int) -> Tensor:
@@ -62,31 +65,37 @@ def averaging(window: int) -> Tensor:
     return torch.stack([(torch.arange(window) >= window - length) / length for length in lengths], dim=1)
 
 
-def signs(recent: Recent, spans: Tensor, level_mix: Tensor, residual_mix: Tensor) -> Tensor:
-    """[example, channel, sign]."""
-    level = recent.level @ spans
-    found = [level, level_mix @ level] if level.shape[1] > 1 else [level]
-    residual = residual_mix @ recent.residual
-    found.append(residual @ spans)
+def signs(recent: Recent, spans: Tensor, level_mix: Tensor, residual_mix: Tensor) -> dict[str, Tensor]:
+    """Each is [example, channel, span]."""
+    level, residual, unseen = recent.level @ spans, residual_mix @ recent.residual, 1 - recent.is_valid
+    found = {"level": level, "relation": _mixed(level_mix, level), "drift": residual @ spans}
     if spans.shape[1] > 1:  # the cube root of a mean square is nearly normal, and a dead sensor shows as too low a one
-        found.append(((residual.square() + (1 - recent.is_valid)) @ spans[:, 1:] + 1e-6) ** (1 / 3))
-    return torch.cat(found, dim=2)
+        found["swing"] = ((recent.level.square() * recent.is_valid + unseen) @ spans[:, 1:] + 1e-6).sqrt()
+        found["energy"] = ((residual.square() + unseen) @ spans[:, 1:] + 1e-6) ** (1 / 3)
+    return found
 
 
-def _given_the_others(values: Tensor) -> Tensor:
+def _mixed(mix: Tensor, level: Tensor) -> Tensor:
+    """A channel that is far out must not make the others look so."""
+    within, own = level.clamp(-RANGE, RANGE), (mix * torch.eye(level.shape[1], device=mix.device)).sum(dim=-1)
+    return mix @ within + own.unsqueeze(-1) * (level - within)
+
+
+def _given_the_others(values: Tensor, moves: Tensor) -> Tensor:
     """Turns each channel into what the others do not explain of it, with unit variance.
 
     Two drifting channels correlate by chance, so a correlation counts only as far as it exceeds that.
     """
-    spread = values.std(dim=0, correction=0) + LEAST_SPREAD
-    z, count = ((values - values.mean(dim=0)) / spread).double(), independent(values).double()
+    spread = values.std(dim=0, correction=0) + 1e-3
+    z, count = ((values - values.mean(dim=0)) / spread * moves).double(), independent(values).double()
     correlation = z.T @ z / len(z)
     chance = (1 - correlation.square()).square() * 2 / torch.maximum(count[:, None], count)
     correlation = correlation * (1 - chance / (correlation.square() + 1e-12)).clamp(min=0)
     strengths, axes = torch.linalg.eigh(correlation.fill_diagonal_(1))
     precision = axes / strengths.clamp(min=max(1e-4, -2 * float(strengths.min()))) @ axes.T
     mix = precision / precision.diagonal().unsqueeze(1)
-    return (mix / ((z @ mix.T).std(dim=0, correction=0) + LEAST_SPREAD).unsqueeze(1)).float() / spread
+    mix = (mix / ((z @ mix.T).std(dim=0, correction=0) + 1e-2).unsqueeze(1)).float() / spread
+    return torch.where(moves.unsqueeze(1) & moves, mix, torch.eye(len(mix)))
 
 
 def independent(values: Tensor) -> Tensor:

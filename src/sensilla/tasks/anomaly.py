@@ -11,7 +11,7 @@ from sensilla.data.examples import Examples, Target, answered_rows, locate
 from sensilla.data.grid import Grid, machine_names
 from sensilla.data.recordings import Data
 from sensilla.data.runs import Ints, Mask, Runs, changes, spans
-from sensilla.data.spec import WindowSpec
+from sensilla.data.spec import PERIODS, WindowSpec
 from sensilla.errors import SensillaError, listing
 from sensilla.options import FitOptions, alarm_rate
 from sensilla.tasks import (
@@ -81,14 +81,15 @@ class Anomaly(Task, frozen=True):
             raise SensillaError(
                 f"--false-alarms {options.false_alarms} needs the sampling rate. Give --rate or --time."
             )
+        rows = {"causal": True, "by_row": True, "bridge": LONGEST_WINDOW}
         if not options.per:
-            return {"causal": True}
+            return rows
         per = columns.find(options.per, data.table.columns, "--per")
         machines = machine_names(data, per, Runs.of(data.table[per]).low)
         if machines.has_nulls() or machines.n_unique() > MOST_MACHINES:
             raise SensillaError(f"--per {per} must name a machine in every row, and at most {MOST_MACHINES:,} of them.")
         channels = [name for name in spec.channels if name != per]
-        return {"causal": True, "per": per, "machines": machines.unique().sort().to_list(), "channels": channels}
+        return rows | {"per": per, "machines": machines.unique().sort().to_list(), "channels": channels}
 
     @classmethod
     def frame(cls, survey: Survey) -> dict[str, Any]:
@@ -98,10 +99,13 @@ class Anomaly(Task, frozen=True):
         framing.require_series(survey, 2 * framing.SHORTEST_HISTORY * machines)
         # A normal must hold many windows, or nothing could be said of how much they vary.
         each = framing.histories(survey).sum() / machines
+        rate, time = survey.grid.spec.rate or np.inf, survey.data.table[survey.data.time or "row"]
+        # Slow data follows the day, though, and gets as much of one as can be spared.
+        longest = each / (2.5 if time.dtype.is_temporal() and PERIODS["day"] * rate <= 4 * LONGEST_WINDOW else 10)
         window = framing.given(survey, "window") or framing.power_of_two(
-            min(LONGEST_WINDOW, each / 10, framing.usual_history(survey) / 2)
+            min(LONGEST_WINDOW, longest, framing.usual_history(survey) / 2)
         )
-        if window > each / 4:
+        if window > each / 2:
             raise SensillaError(
                 f"the history is too short for a window of {window:,}: training has {each:,.0f} samples."
             )

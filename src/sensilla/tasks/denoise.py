@@ -57,7 +57,7 @@ class Denoise(Task, frozen=True):
             raise SensillaError(
                 f"for denoise, --target names a clean copy of each channel in turn: {listing(spec.channels)}."
             )
-        return {"unheld": "all"}
+        return {"unheld": "all", "by_row": True}
 
     @classmethod
     def frame(cls, survey: Survey) -> dict[str, Any]:

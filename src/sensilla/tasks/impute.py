@@ -57,7 +57,7 @@ class Impute(Task, frozen=True):
         targets = _targets(data, spec)
         gap = samples(options.gap, spec.rate, "--gap") if options.gap else USUAL_GAP
         ordered = [*targets, *(name for name in spec.channels if name not in targets)]
-        return {"channels": ordered, "unheld": "all", "bridge": 2 * gap}
+        return {"channels": ordered, "unheld": "all", "by_row": True, "bridge": 2 * gap}
 
     @classmethod
     def frame(cls, survey: Survey) -> dict[str, Any]:

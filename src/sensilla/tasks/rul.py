@@ -114,9 +114,9 @@ def _life_after(data: Data, name: str, source: str | None) -> Floats:
 def _from_file(data: Data, path: Path) -> pl.Series:
     """A line for each series in order, or a table that names the series beside the life."""
     table = small_table(path)
-    keys = {name: own for name in table.columns if (own := columns.match(name, data.keys))}
+    keys = {name: own for name in table.columns[:-1] if (own := columns.match(name, data.keys))}
     if table.width - len(keys) != 1:
-        raise SensillaError(f"it must hold one column of lives, beside any of {', '.join(data.keys) or 'the series'}.")
+        raise SensillaError(f"it must hold one column of lives, after any of {', '.join(data.keys) or 'the series'}.")
     if keys:
         series = data.table.select(keys.values())[data.recording.low]
         lives = table.rename(keys).cast(series.schema, strict=False).with_columns(__listed=True)
