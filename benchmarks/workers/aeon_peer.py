@@ -6,11 +6,14 @@ import sys
 import timeit
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.io
+import wfdb
 from aeon.classification import convolution_based
+from sklearn.metrics import f1_score
 
 Piece = tuple[np.ndarray, np.ndarray, bool]  # [time, channel], a label for each sample, and whether it is for testing
 
@@ -46,7 +49,33 @@ def cwru() -> Iterator[Piece]:
             yield signal, np.full(len(signal), fault), load != "0"
 
 
+def beats(classifier: str, seed: int, window: int = 256) -> None:
+    examples = []
+    for header in sorted(Path("mitbih").glob("*.hea")):
+        name = str(header.with_suffix(""))
+        lead, marks = np.pad(wfdb.rdrecord(name).p_signal[:, 0], window // 2, "edge"), wfdb.rdann(name, "atr")
+        examples += [
+            (
+                lead[np.newaxis, sample : sample + window],
+                symbol == "V",
+                header.stem in ("100", "200", "213", "222", "233"),
+            )
+            for sample, symbol in zip(marks.sample, marks.symbol, strict=True)
+            if symbol not in '+~|x"'
+        ]
+    X, y, test = map(np.array, zip(*examples, strict=True))
+    model = _classifier(classifier, seed).fit(X[~test], y[~test])
+    answers = np.concatenate([model.predict(batch) for batch in np.array_split(X[test], test.sum() // 256)])
+    print(json.dumps({"n": int(test.sum()), "f1": f1_score(y[test], answers)}))
+
+
+def _classifier(name: str, seed: int) -> Any:
+    return getattr(convolution_based, f"{name}Classifier")(n_jobs=len(os.sched_getaffinity(0)), random_state=seed)
+
+
 def main(data: str, classifier: str, seed: str, mode: str = "score") -> None:
+    if data == "mitbih":
+        return beats(classifier, int(seed))
     read, window, hop = {
         "watch_exercises": (watch_exercises, 128, 64),
         "hapt": (hapt, 128, 64),
@@ -58,9 +87,7 @@ def main(data: str, classifier: str, seed: str, mode: str = "score") -> None:
         for start in range(0, len(signal) - window + 1, hop)
     ]
     X, y, test = map(np.array, zip(*examples, strict=True))
-    model = getattr(convolution_based, f"{classifier}Classifier")(
-        n_jobs=len(os.sched_getaffinity(0)), random_state=int(seed)
-    )
+    model = _classifier(classifier, int(seed))
     model.fit(X[~test], y[~test])
     if mode == "latency":
         print(json.dumps({"seconds": np.median(timeit.repeat(lambda: model.predict(X[:1]), number=1, repeat=200))}))

@@ -63,7 +63,8 @@ class OnRows(Encoder):
 
     def forward(self, signal: Tensor) -> list[Tensor]:
         places = ((signal - self.edges) * self.slopes).clamp(0, 1) - 0.5 * (self.slopes > 0)
-        return [self.layers(places.flatten(1)).unsqueeze(2)]
+        # The last place is never a bin. It holds the value itself, which goes on beyond the range of training.
+        return [self.layers(torch.cat([places[..., :-1], signal.asinh()], dim=2).flatten(1)).unsqueeze(2)]
 
 
 class OnPast(Encoder):
