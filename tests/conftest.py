@@ -1,9 +1,11 @@
 import json
 from dataclasses import dataclass
+from pathlib import Path
 
 import hypothesis
 import pytest
-from makers import activities
+from makers import activities, program
+from playwright.sync_api import sync_playwright
 
 import sensilla
 from sensilla import cli
@@ -53,3 +55,24 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def model(folder):
     return sensilla.load(folder / "model.sensilla")
+
+
+@pytest.fixture
+def open_page():
+    """Opens a file in Chromium, and afterwards checks that it raised no error and asked for nothing else."""
+    trouble = []
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+        page = playwright.chromium.launch(executable_path=program("chromium"), args=quiet).new_page()
+        page.on("pageerror", trouble.append)
+        page.on("dialog", lambda dialog: (trouble.append(dialog), dialog.dismiss()))
+        page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
+        page.on("request", lambda request: request.is_navigation_request() or trouble.append(request.url))
+
+        def open_page(name):
+            page.goto(Path(name).absolute().as_uri())
+            page.wait_for_selector(".scatterlayer .trace")
+            return page
+
+        yield open_page
+    assert not trouble

@@ -31,6 +31,17 @@ def test_commands(run):
             assert float(re.match(r"Accuracy ([\d.]+)%", result.out)[1]) > 80
 
 
+@pytest.mark.parametrize("page", ["anomalies", "quantities", "forecasting", "repairing", "classes", "embeddings"])
+def test_a_guide_runs_and_its_models_beat_their_baselines(run, open_page, page):
+    for line in "".join(blocks(f"docs/{page}.md", "sh")).replace("\\\n", " ").splitlines():
+        result = run(*(words := shlex.split(line)[1:]))
+        assert result.status == 0, result.err
+        if words[0] == "fit":
+            assert not re.search("not clearly better|no better", result.out)
+            report = open_page(words[-1].replace(".sensilla", ".report.html"))
+            assert "baseline" in report.inner_text("#verdict").lower()
+
+
 @pytest.mark.parametrize("page", ["docs/python.md", "docs/extending.md"])
 def test_python(page, monkeypatch):
     list(NETWORKS)

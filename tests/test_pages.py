@@ -1,33 +1,10 @@
-from pathlib import Path
-
 import numpy as np
 import polars as pl
-import pytest
-from makers import activities, program, quick_fit
-from playwright.sync_api import sync_playwright
+from makers import activities, quick_fit
+
+import sensilla
 
 TRAP = "</script><img src=x onerror=alert(1)><b>"
-
-
-@pytest.fixture
-def open_page():
-    """Opens a file in Chromium, and afterwards checks that it raised no error and asked for nothing else."""
-    trouble = []
-    with sync_playwright() as playwright:
-        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-        page = playwright.chromium.launch(executable_path=program("chromium"), args=quiet).new_page()
-        page.on("pageerror", trouble.append)
-        page.on("dialog", lambda dialog: (trouble.append(dialog), dialog.dismiss()))
-        page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-        page.on("request", lambda request: request.is_navigation_request() or trouble.append(request.url))
-
-        def open_page(name):
-            page.goto(Path(name).absolute().as_uri())
-            page.wait_for_selector(".scatterlayer .trace")
-            return page
-
-        yield open_page
-    assert not trouble
 
 
 def test_the_report_leads_with_the_verdict_and_keeps_text_as_text(open_page):
@@ -54,3 +31,12 @@ def test_the_plot_of_a_long_recording_keeps_its_spike(open_page, run):
     assert run("inspect", "long.parquet", "--plot").status == 0
     line = open_page("inspect.html").evaluate("document.getElementById('recording-1').data[0]")
     assert len(line["y"]) < 2000 and line["x"][int(np.argmax(line["y"]))] == 123_457
+
+
+def test_a_tasks_own_page_keeps_text_as_text(open_page):
+    frame = pl.DataFrame({TRAP: np.sin(np.arange(600) / 3)})
+    sensilla.fit(frame, task="denoise", network="linear").report.save("noise.html")
+    sensilla.fit(frame.with_columns(v=pl.col(TRAP).shift(1)), target=TRAP, network="linear").report.save("value.html")
+    for name in ("noise.html", "value.html"):
+        page = open_page(name)
+        assert TRAP in page.inner_text("main") and page.locator("main img").count() == 0

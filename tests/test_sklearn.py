@@ -8,7 +8,7 @@ from sklearn.model_selection import GroupKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from sensilla.sklearn import Classifier
+from sensilla.sklearn import Classifier, Regressor
 
 LABELS = np.array([*HERTZ] * 16)
 
@@ -42,3 +42,14 @@ def test_mistakes_raise_the_usual_errors():
         Classifier().fit(flat, LABELS[1:])
     with pytest.raises(ValueError, match="only one class"):
         Classifier().fit(flat, np.zeros(48))
+
+
+def test_the_regressor_finds_a_pitch():
+    rng = np.random.default_rng(0)
+    hertz = rng.uniform(3, 20, 160)
+    X = np.array([wave(own, 64, rng)[np.newaxis] for own in hertz])
+    regressor = Regressor().fit(X[:120], hertz[:120])
+    lower, upper = regressor.predict_interval(X[120:]).T
+    assert (
+        regressor.score(X[120:], hertz[120:]) > 0.95 and ((lower <= hertz[120:]) & (hertz[120:] <= upper)).mean() > 0.75
+    )

@@ -71,8 +71,8 @@ def test_rows_of_a_table_are_examples():
     values = np.random.default_rng(0).normal(size=(1500, 3))
     frame = pl.DataFrame(values, ["a", "b", "c"]).with_columns(inside=pl.col("a") ** 2 + pl.col("b") ** 2 < 1.4)
     with pytest.raises(SensillaError, match="--layout table"):
-        sensilla.fit(frame, target="inside")
-    model = sensilla.fit(frame, target="inside", layout="table")
+        sensilla.fit(frame, target="inside", rate=10)
+    model = sensilla.fit(frame, target="inside")
     assert model.report["test"]["accuracy"] > 0.93
     assert model.predict(pl.DataFrame({"a": [0.0, 2.0], "b": 0.0, "c": 0.0}))["prediction"].to_list() == [True, False]
 

@@ -75,7 +75,8 @@ def _classifier(name: str, seed: int) -> Any:
 
 def main(data: str, classifier: str, seed: str, mode: str = "score") -> None:
     if data == "mitbih":
-        return beats(classifier, int(seed))
+        beats(classifier, int(seed))
+        return
     read, window, hop = {
         "watch_exercises": (watch_exercises, 128, 64),
         "hapt": (hapt, 128, 64),

@@ -166,11 +166,17 @@ def demo(
     output: Annotated[Path, Parameter(alias="-o", help="The folder for the data, the model and the report.")] = Path(
         "sensilla-demo"
     ),
+    samples: Annotated[
+        bool, Parameter(help="Only write the data, with the simulated files that the guides use.")
+    ] = False,
     json: Json = None,
 ) -> None:
     """Run the main job on real smartwatch data, and say what to try next."""
-    from sensilla.demo import OPTIONS, copy_data
+    from sensilla.demo import OPTIONS, copy_data, write_samples
 
+    if samples:
+        say(f"Wrote {', '.join(path.name for path in write_samples(output))} in {output}")
+        return
     data, model = str(copy_data(output)), str(output / "watch.sensilla")
     typed = [word for name, value in OPTIONS.items() for word in (f"--{name}", value)]
     say("Ten people did seven shoulder exercises wearing a smartwatch. Can a model name the exercise for a new person?")

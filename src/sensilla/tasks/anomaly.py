@@ -42,7 +42,7 @@ class Anomaly(Task, frozen=True):
     false_alarms: str
     positive: str | None = None
 
-    options = ("per", "false_alarms", "positive")
+    options = ("per", "active", "false_alarms", "positive")
     needs_target = False
     only_scores = looks_back = True
 

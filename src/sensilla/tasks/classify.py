@@ -38,7 +38,7 @@ class Classify(Task, frozen=True):
     positive: int | None = None  # the class that raises an alarm
     false_alarms: float | None = None  # the share of other examples that may
 
-    options: ClassVar[tuple[str, ...]] = ("at", "positive", "false_alarms")
+    options: ClassVar[tuple[str, ...]] = ("at", "active", "positive", "false_alarms")
 
     @classmethod
     def suits(cls, data: Data, options: FitOptions) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
@@ -42,6 +42,8 @@ class Regress(Task, frozen=True):
     deviation: float
     lowest: float | None = None
     highest: float | None = None
+
+    options: ClassVar[tuple[str, ...]] = ("active",)
 
     @classmethod
     def suits(cls, data: Data, options: FitOptions) -> bool:

@@ -26,7 +26,7 @@ FEWEST_HISTORIES, SHORTEST_LIFE = 3, 8
 class RemainingLife(Regress, frozen=True):
     """How long until it fails? Gives the life left and a 90% interval."""
 
-    options = ("cap", "remaining")
+    options = ("cap", "remaining", "active")
     needs_target = False
 
     @classmethod

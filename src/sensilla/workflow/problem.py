@@ -34,6 +34,8 @@ def settle(data: Data, options: FitOptions) -> tuple[Data, FitOptions]:
         data = replace(data, reading=data.reading.model_copy(update={"target": likely[0]}), notes=data.notes + notes)
     part = TASKS[options.task or tasks.infer(data, options)]
     check_options(part.name, options)
+    if options.machine:
+        raise SensillaError("--machine is for predict and evaluate. For fit, name the column of machines with --per.")
     if part.value.needs_target and "table" in part.supports and not options.window and _has_no_order(data):
         data = read(data, ReadOptions(layout="table", target=data.reading.target, group=data.reading.group))
         data.notes.append(
