@@ -64,7 +64,7 @@ class Recipe:
     epochs: int = 40
     steps: tuple[int, int] = (150, 1500)  # the fewest and the most, whatever the epochs come to
     is_mixed: bool = True  # whether it may train in bfloat16
-    copies: int = 1  # how many to train where there is only one validation side
+    copies: int = 1  # for a lone validation side: two on a core each bear a busy machine better than one on both
 
 
 class Encoder(nn.Module):

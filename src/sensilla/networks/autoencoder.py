@@ -16,7 +16,7 @@ class Autoencoder(Encoder):
     """
 
     forms = ("whole",)
-    recipe = Recipe(cross_fit=True, learning_rate=3e-3, batch=64, epochs=40, steps=(300, 1000))
+    recipe = Recipe(cross_fit=True, learning_rate=3e-3, batch=64, epochs=40, steps=(300, 1000), copies=2)
 
     def __init__(
         self,

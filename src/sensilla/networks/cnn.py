@@ -17,7 +17,7 @@ class CNN(Encoder):
     so the later layers cost the same at any length.
     """
 
-    recipe = Recipe(cross_fit=True, learning_rate=0.015, epochs=100, steps=(150, 600))
+    recipe = Recipe(cross_fit=True, learning_rate=0.015, epochs=100, steps=(150, 600), copies=2)
 
     def __init__(self, shape: Shape, width: Annotated[int, Field(ge=1, le=1024)] = 32) -> None:
         super().__init__()

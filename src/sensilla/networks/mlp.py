@@ -23,7 +23,14 @@ class OnTrends(Encoder):
 
     forms = ("window",)
     recipe = Recipe(
-        cross_fit=True, learning_rate=5e-3, weight_decay=0.3, batch=128, epochs=60, steps=(400, 1500), is_mixed=False
+        cross_fit=True,
+        learning_rate=5e-3,
+        weight_decay=0.3,
+        batch=128,
+        epochs=60,
+        steps=(400, 1500),
+        copies=2,
+        is_mixed=False,
     )
     spans: Tensor
 
@@ -41,7 +48,9 @@ class OnRows(Encoder):
     """On each column's place among its quantiles, which tames heavy tails (Gorishniy et al., 2022)."""
 
     forms = ("table",)
-    recipe = Recipe(cross_fit=True, learning_rate=4e-3, weight_decay=0.1, batch=256, epochs=30, steps=(300, 1000))
+    recipe = Recipe(
+        cross_fit=True, learning_rate=4e-3, weight_decay=0.1, batch=256, epochs=30, steps=(300, 1000), copies=2
+    )
     edges: Tensor
     slopes: Tensor
 

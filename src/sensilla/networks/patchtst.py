@@ -43,7 +43,7 @@ class PatchTST(Encoder):
     """
 
     forms, each_channel, takes_known = ("forecast",), True, False
-    recipe = Recipe(learning_rate=2e-3, batch=128, epochs=30, steps=(300, 1200))
+    recipe = Recipe(learning_rate=2e-3, batch=128, epochs=30, steps=(300, 1200), copies=2)
 
     def __init__(
         self,

@@ -20,7 +20,7 @@ class Seq2Seq(Encoder):
     """
 
     forms, each_channel = ("forecast",), True
-    recipe = Recipe(learning_rate=4e-3, batch=128, epochs=30, steps=(300, 1000), is_mixed=False)
+    recipe = Recipe(learning_rate=4e-3, batch=128, epochs=30, steps=(300, 1000), copies=2, is_mixed=False)
 
     def __init__(self, shape: Shape, hidden: Annotated[int, Field(ge=1, le=1024)] = 64) -> None:
         super().__init__()

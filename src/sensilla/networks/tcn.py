@@ -19,7 +19,7 @@ class TCN(Encoder):
     """
 
     forms = ("next", "around")
-    recipe = Recipe(learning_rate=6e-3, weight_decay=0.02, batch=32, epochs=30, steps=(300, 1200))
+    recipe = Recipe(learning_rate=6e-3, weight_decay=0.02, batch=32, epochs=30, steps=(300, 1200), copies=2)
 
     def __init__(self, shape: Shape, width: Annotated[int, Field(ge=1, le=1024)] = 48) -> None:
         super().__init__()

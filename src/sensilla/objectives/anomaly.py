@@ -79,7 +79,7 @@ class Alarm(Decision):
         blank, machines = torch.zeros(1, self.channels, spec.window), max(1, len(spec.machines))
         square = torch.eye(self.channels)
         each = torch.cat([*signs(Recent(blank, blank, blank[:, :1]), self.spans, square, square).values()], dim=2)[0]
-        for own, like in zip(fields(Normal), [square, square, each, each], strict=True):
+        for own, like in zip(fields(Normal), [square, square, each.nan_to_num(), each.nan_to_num()], strict=True):
             self.register_buffer(own.name, like.repeat(machines, 1, 1))
         self.register_buffer("bars", torch.ones(machines, 2))  # where an alarm starts, and where it ends
 
@@ -172,6 +172,7 @@ class Detection(Squared):
         """Faults in the training data: far from the bulk, and unlike a normal state, not in every part of it."""
         identity = torch.eye(recent.level.shape[1])
         values = torch.cat([*signs(recent, spans, identity, identity).values()], dim=2)
+        values = torch.where(values.isnan(), values.nanmedian(dim=0).values, values).nan_to_num()
         low, middle, high = values[:: 1 + len(values) // 4096].quantile(torch.tensor([0.15, 0.5, 0.85]), dim=0)
         spread = torch.maximum((high - low) / 2.07, 0.05 * values.std(dim=0)) + 1e-3
         distance = ((values - middle).abs() / spread).amax(dim=(1, 2)).numpy()

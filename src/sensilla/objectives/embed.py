@@ -2,17 +2,29 @@
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from sensilla.data.runs import Ints
 from sensilla.data.spec import WindowSpec
+from sensilla.networks import Blueprint, Encoder, Shape
 from sensilla.objectives import OBJECTIVES, Calibration, Evidence, Objective
-from sensilla.objectives.model import Decision, Scaling
+from sensilla.objectives.model import Decision, Member, Scaling
 from sensilla.tasks import Task
 from sensilla.tasks.embed import Embed
 
 WIDTH, SHARPNESS, MOST_COMPARED = 32, 8.0, 1024
+
+
+class Spread(Member):
+    """Standardised outputs cannot all collapse onto one point, which a loss on hard negatives would settle for."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__(encoder, WIDTH)
+        self.norm = nn.BatchNorm1d(WIDTH, affine=False)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.norm(super().forward(inputs))
 
 
 class SideBySide(Decision):
@@ -41,6 +53,10 @@ class Embedding(Objective):
         assert isinstance(task, Embed)
         super().__init__(task, spec)
         self.codes = torch.randn(task.identities, WIDTH, generator=torch.Generator().manual_seed(0))
+
+    def member(self, network: Blueprint) -> Member:
+        is_trained = network.family.recipe.learner == "gradient"
+        return Spread(network.build(Shape(*self.spec.shape))) if is_trained else super().member(network)
 
     def arranged(self, drawn: Ints, pool: Ints, targets: Tensor, rng: np.random.Generator) -> Ints:
         """Every second example has the identity of the one before it."""

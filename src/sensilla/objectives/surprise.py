@@ -48,13 +48,15 @@ class Normal:
         trust, gains = trust / trust.max(), []
         for name, values in found.items():
             weight = WEIGHTS[name] * (trust.sqrt() if name in ("drift", "energy") else trust)
-            gains.append(weight / (values.var(dim=0, correction=0) + (LEAST_SPREAD * WEIGHTS[name]) ** 2).sqrt())
-        return cls(*mixes, torch.cat([*found.values()], dim=2).mean(dim=0), torch.cat(gains, dim=1))
+            variance = (values - values.nanmean(dim=0)).square().nanmean(dim=0)
+            gains.append(weight / (variance + (LEAST_SPREAD * WEIGHTS[name]) ** 2).sqrt())
+        return cls(*mixes, torch.cat([*found.values()], dim=2).nanmean(dim=0), torch.cat(gains, dim=1))
 
     def distance(self, recent: Recent, spans: Tensor) -> tuple[Tensor, Tensor]:
         """The score, and each channel's part in it. In a series the worst channel counts, and in a row all do."""
         values = torch.cat([*signs(recent, spans, self.level_mix, self.residual_mix).values()], dim=2)
-        each = ((values - self.centre) * self.gain).abs().amax(dim=2)
+        z = ((values - self.centre) * self.gain).abs()
+        each = torch.where(z.isnan(), 0.0, z).amax(dim=2)
         return each.amax(dim=1) if len(spans) > 1 else each.log1p().square().sum(dim=1).sqrt(), each
 
 
@@ -66,12 +68,14 @@ def averaging(window: int) -> Tensor:
 
 
 def signs(recent: Recent, spans: Tensor, level_mix: Tensor, residual_mix: Tensor) -> dict[str, Tensor]:
-    """Each is [example, channel, span]."""
-    level, residual, unseen = recent.level @ spans, residual_mix @ recent.residual, 1 - recent.is_valid
+    """Each is [example, channel, span]. One that needs a whole span is NaN until the stretch has lasted that long."""
+    level, residual = recent.level @ spans, residual_mix @ recent.residual
     found = {"level": level, "relation": _mixed(level_mix, level), "drift": residual @ spans}
-    if spans.shape[1] > 1:  # the cube root of a mean square is nearly normal, and a dead sensor shows as too low a one
-        found["swing"] = ((recent.level.square() * recent.is_valid + unseen) @ spans[:, 1:] + 1e-6).sqrt()
-        found["energy"] = ((residual.square() + unseen) @ spans[:, 1:] + 1e-6) ** (1 / 3)
+    if spans.shape[1] > 1:
+        is_whole = recent.is_valid @ spans[:, 1:] > 0.9999
+        found["swing"] = torch.where(is_whole, (recent.level.square() @ spans[:, 1:] + 1e-6).sqrt(), torch.nan)
+        # The cube root of a mean square is nearly normal, and a frozen sensor shows as too low a one.
+        found["energy"] = torch.where(is_whole, (residual.square() @ spans[:, 1:] + 1e-6) ** (1 / 3), torch.nan)
     return found
 
 

@@ -78,6 +78,7 @@ class Task(BaseModel, ABC, frozen=True, defer_build=True):
     options: ClassVar[tuple[str, ...]] = ()  # those of its own that it takes
     needs_target: ClassVar[bool] = True
     only_scores: ClassVar[bool] = False  # the target is never learned from
+    groups_recur: ClassVar[bool] = True  # a group's name in other data means the same one
     looks_back: ClassVar[bool] = False  # inputs may reach back into another side
     splits_in_time: ClassVar[bool] = False  # every recording, unless the user names a group
     splits_on_target: ClassVar[bool] = False  # what must be new at test time is the target itself

@@ -27,7 +27,7 @@ class RemainingLife(Regress, frozen=True):
     """How long until it fails? Gives the life left and a 90% interval."""
 
     options = ("cap", "remaining", "active")
-    needs_target = False
+    needs_target = groups_recur = False  # a machine fails once, and fleets reuse numbers
 
     @classmethod
     def suits(cls, data: Data, options: FitOptions) -> bool:

@@ -26,8 +26,10 @@ class Augmentation:
     triads: tuple[tuple[int, ...], ...] = ()
 
     @classmethod
-    def suited_to(cls, channels: list[str], deviations: Floats, window: int) -> "Augmentation":
-        triads = find_triads(channels, deviations)
+    def suited_to(cls, channels: list[str], means: Floats, deviations: Floats, window: int) -> "Augmentation":
+        # Turning a level that dwarfs the signal would bury it.
+        found = map(list, find_triads(channels, deviations))
+        triads = tuple(tuple(own) for own in found if np.abs(means[own]).max() <= 20 * deviations[own].max())
         timed = window >= 16
         return cls(speed=0.1 * timed, gain=0.2 * timed, rotation=0.25 * bool(triads), triads=triads)
 

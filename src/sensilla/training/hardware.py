@@ -46,11 +46,15 @@ def threads(count: int) -> Iterator[None]:
 
 
 def side_by_side(
-    work: Sequence[Callable[[Turn], T]], rng: np.random.Generator, deadline: Deadline, report: Callable[[float], None]
+    work: Sequence[Callable[[Turn], T]],
+    rng: np.random.Generator,
+    deadline: Deadline,
+    report: Callable[[float], None],
+    is_long: bool = True,
 ) -> list[T]:
     """Runs each piece of work on a core of its own, since torch's threads collapse when another program takes one.
 
-    A lone piece gets every core. Each has its own generator, so the order of running changes no result.
+    A lone piece gets every core, if it is long. Each has its own generator, so the order of running changes no result.
     """
     workers, rngs = min(cores(), len(work)), rng.spawn(len(work))
     done, called_off = [0.0] * len(work), Event()
@@ -67,7 +71,7 @@ def side_by_side(
         return work[place](Turn(rngs[place], deadline.share(1 / rounds_left), advance))
 
     if len(work) == 1:
-        with threads(cores()):
+        with threads(cores() if is_long else 1):
             return [run(0)]
     with threads(1), ThreadPoolExecutor(workers) as pool:
         futures = [pool.submit(run, place) for place in range(len(work))]

@@ -82,7 +82,8 @@ def evaluate(predictor: Predictor, source: Any, options: PredictOptions, by: str
     group = group if "group" in examples.facts.columns else None
     learned = fingerprints.seen(trained_on.fingerprints, labelled.learned_part(examples, type(predictor.task)), whole)
     names = examples.facts["group" if group else "recording"]
-    seen = learned | (names.cast(pl.String).is_in(trained_on.groups).fill_null(False).to_numpy() if group else False)
+    known = trained_on.groups if group and predictor.task.groups_recur else []
+    seen = learned | names.cast(pl.String).is_in(known).fill_null(False).to_numpy()
     if seen.all() and not learned.all():
         seen = learned
         notes.append(f"Every {group} here was trained on, so the score is for new data of a known {group}.")
@@ -96,8 +97,8 @@ def evaluate(predictor: Predictor, source: Any, options: PredictOptions, by: str
     summary, notes = summary | scored.summary, notes + scored.notes
     sides = {"train": _among(names, seen), "valid": [], "test": _among(names, ~seen)}
     if seen.any():
-        known = score(predictor, examples[seen], group, by).summary
-        summary |= {"seen": known["test"] | {"groups": known["groups"]}}
+        own = score(predictor, examples[seen], group, by).summary
+        summary |= {"seen": own["test"] | {"groups": own["groups"]}}
         which = f" ({listing(sides['train'])})" if names.name == "group" else ""
         notes.append(
             f"The model was trained on {count(int(seen.sum()), 'example')} here{which}, which are scored apart."

@@ -60,7 +60,7 @@ def train(prepared: Prepared, networks: list[Blueprint], options: FitOptions, de
             if learner != "none" and learner not in STRATEGIES[options.strategy].supports:
                 raise SensillaError(f"--strategy {options.strategy} cannot train {network.name}. Try --network cnn.")
             folds = [None] if learner != "gradient" else [fold for fold in job.folds if fold in held.fold]
-            if learner == "gradient" and len(folds) == 1:
+            if learner == "gradient" and len(folds) == 1 and job.objective.decision().adds_members:
                 folds *= network.family.recipe.copies
             members = [_member(network, job, rng) for _ in folds]
             for member, fold in zip(members, folds, strict=True):
@@ -71,7 +71,7 @@ def train(prepared: Prepared, networks: list[Blueprint], options: FitOptions, de
                     else partial(gradient.fit, member, job, held, fold)
                 )
             plans.append((network, members, [everyone if fold is None else held.fold == fold for fold in folds]))
-        outputs = iter(hardware.side_by_side(work, rng, deadline, report))
+        outputs = iter(hardware.side_by_side(work, rng, deadline, report, learner != "ridge"))
     families = []
     for network, members, shares in plans:
         raw = torch.full((len(held.index), job.objective.width), torch.nan)
@@ -110,7 +110,7 @@ def _job(prepared: Prepared, options: FitOptions) -> tuple[Job, list[str]]:
         has_holes = any(np.isnan(cut.values[part].sum()) for part in store.ranges(len(cut.values)))
         low, high = facts["run_low"].to_numpy(), facts["run_high"].to_numpy()
         cut = replace(cut, stand_ins=mean.astype(np.float32) if has_holes else None, low=low, high=high, pads=False)
-        augmentation = Augmentation.suited_to(spec.channels, deviations, spec.window)
+        augmentation = Augmentation.suited_to(spec.channels, mean, deviations, spec.window)
     objective.front.to(device)
     targets, fold = torch.from_numpy(prepared.task.encode(prepared.training)), facts["fold"].to_numpy()
     strategy = STRATEGIES[options.strategy].value
