@@ -78,7 +78,11 @@ def test_each_machine_has_its_own_normal_and_a_stopped_one_is_quiet():
         return changed(running(3000, seed, size), "speed", 0.0, (1000, 1200)).with_columns(pump=pl.lit(name))
 
     model = sensilla.fit(
-        pl.concat([pump("a", 1, 0), pump("b", 2, 1)]), task="anomaly", per="pump", active="speed > 0", window=32
+        pl.concat([pump("a", 1, 0), pump("b", 2, 1)]).sort("time"),
+        task="anomaly",
+        per="pump",
+        active="speed > 0",
+        window=32,
     )
     answers = model.predict(pump("b", 2, 2))
     assert answers["alarm"].mean() < 0.05 and answers["status"][1000:1200].unique().to_list() == ["idle"]

@@ -90,6 +90,7 @@ class ReadOptions(BaseModel):
 
     target: Names = _option("The column to learn, or several as a,b,c.")
     group: str | None = _option("The column of what must be new at test time: a subject, a machine.")
+    per: str | None = _option("For anomaly: a column of machines that each get their own normal and threshold.")
     channels: Names = _option("Inputs to use, as a,b,c. Wildcards work. Default: the measured columns.")
     ignore: Names = _option("Columns to leave out of the inputs. Wildcards work.")
     query: str | None = _option("The SQL query, for data in a database.")
@@ -150,7 +151,6 @@ class FitOptions(PredictOptions):
     quantiles: Names = _option("For forecast: further quantiles to give, such as 0.25,0.75.")
     cap: float | None = _option("For rul: the largest life to predict.", gt=0)
     gap: str | None = _option("For impute: the length of gap to score on. It learns those up to twice as long.")
-    per: str | None = _option("For anomaly: a column of machines that each get their own normal and threshold.")
     active: str | None = _option("A SQL condition for when the machine runs. Other rows are idle.")
     false_alarms: str | None = _option("Sets the alarm threshold: a share such as 1%, or a count such as 2/day.")
     positive: str | None = _option("The class that should raise an alarm.")

@@ -70,6 +70,12 @@ def _recordings(sheets: list[Sheet], reading: Reading) -> Data:
     time, fields, notes = sheets[0].time, list(sheets[0].fields), _sheet_notes(sheets)
     are_cases = CASE in table.columns
     series = [] if are_cases else _series_columns(table, reading, fields, notes)
+    if (
+        (per := columns.match(reading.per or "", table.columns))
+        and not are_cases
+        and per not in (*series, *fields, "file")
+    ):
+        series.insert(0, per)
     owner = Runs.numbered(np.cumsum([0, *(sheet.table.height for sheet in sheets[:-1])]), table.height)
     table, recording, starts = order.by_recording(table, owner, [CASE] if are_cases else series)
     recordings, lost = [Recording(None)] * len(recording.low), starts[:0]

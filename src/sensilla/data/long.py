@@ -25,7 +25,7 @@ def widen(sheet: Sheet, reading: Reading) -> bool:
     if not forced and reading.layout == "series" and reading.given("layout"):
         return False
     table, sheet.layout = sheet.table, "series"
-    named = {columns.match(name or "", table.columns) for name in [reading.group, *names(reading.series)]}
+    named = {columns.match(name or "", table.columns) for name in [reading.group, reading.per, *names(reading.series)]}
     series = [
         c.name
         for c in table

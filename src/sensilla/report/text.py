@@ -39,7 +39,7 @@ def _cells(row: dict[str, Any], columns: list[tuple[str, str, str]]) -> list[str
 
 def _duration(seconds: float) -> str:
     unit, size = next(
-        pair for pair in [("d", 86400), ("h", 3600), ("min", 60), ("s", 1), ("ms", 0)] if seconds >= pair[1]
+        pair for pair in [("d", 86400), ("h", 3600), ("min", 60), ("s", 1), ("ms", 0)] if seconds >= 0.9999 * pair[1]
     )
     return f"{seconds / (size or 1e-3):.3g} {unit}"
 

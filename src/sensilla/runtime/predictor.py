@@ -48,9 +48,15 @@ class Predictor:
             options = options.model_copy(update={"columns": joined(spec.channels), "layout": layout})
             spec = spec.model_copy(update={"indicators": {}})
         data = read(source, options, self.file.manifest.reading)
-        for option, applies in [("machine", spec.per), ("at", spec.at), ("hop", not (spec.trail and spec.pads))]:
+        for option, applies in [
+            ("machine", spec.per),
+            ("per", spec.per),
+            ("at", spec.at),
+            ("hop", not (spec.trail and spec.pads)),
+        ]:
             if getattr(options, option) and not applies:
                 raise SensillaError(f"--{option} does not apply to this {self.file.manifest.task} model.")
+        spec = spec.model_copy(update={"per": options.per}) if options.per else spec
         if options.machine and spec.per:
             name = next(name for name in (spec.per, "machine") if name != "file")
             data = replace(data, table=store.with_constants(data.table, {name: options.machine}))

@@ -71,9 +71,9 @@ class Anomaly(Task, frozen=True):
     @classmethod
     def strata(cls, data: Data, target: Target, options: FitOptions) -> Runs:
         """With `--per`, every machine must be on every side."""
-        if not options.per:
+        if not data.reading.per:
             return super().strata(data, target, options)
-        return Runs.of(data.table[columns.find(options.per, data.table.columns, "--per")])
+        return Runs.of(data.table[columns.find(data.reading.per, data.table.columns, "--per")])
 
     @classmethod
     def inputs(cls, data: Data, target: Target, spec: WindowSpec, options: FitOptions) -> dict[str, Any]:
@@ -82,9 +82,9 @@ class Anomaly(Task, frozen=True):
                 f"--false-alarms {options.false_alarms} needs the sampling rate. Give --rate or --time."
             )
         rows = {"causal": True, "by_row": True, "bridge": LONGEST_WINDOW}
-        if not options.per:
+        if not data.reading.per:
             return rows
-        per = columns.find(options.per, data.table.columns, "--per")
+        per = columns.find(data.reading.per, data.table.columns, "--per")
         machines = machine_names(data, per, Runs.of(data.table[per]).low)
         if machines.has_nulls() or machines.n_unique() > MOST_MACHINES:
             raise SensillaError(f"--per {per} must name a machine in every row, and at most {MOST_MACHINES:,} of them.")
@@ -101,7 +101,8 @@ class Anomaly(Task, frozen=True):
         each = framing.histories(survey).sum() / machines
         rate, time = survey.grid.spec.rate or np.inf, survey.data.table[survey.data.time or "row"]
         # Slow data follows the day, though, and gets as much of one as can be spared.
-        longest = each / (2.5 if time.dtype.is_temporal() and PERIODS["day"] * rate <= 4 * LONGEST_WINDOW else 10)
+        is_slow = time.dtype.is_temporal() and PERIODS["day"] * rate <= 4 * LONGEST_WINDOW
+        longest = each / 2.5 if is_slow else min(each / 10, LONGEST_WINDOW / 2)
         window = framing.given(survey, "window") or framing.power_of_two(
             min(LONGEST_WINDOW, longest, framing.usual_history(survey) / 2)
         )

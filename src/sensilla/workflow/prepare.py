@@ -95,7 +95,7 @@ def _units(
     if not data.reading.group:
         if kind.splits_on_target and target.values is not None:
             return replace(data, table=data.table.with_columns(target.values)), strata, target.values.name, []
-        if kind.splits_in_time or options.per:  # a stratum that one unit holds alone is split in time
+        if kind.splits_in_time or data.reading.per:  # a stratum that one unit holds alone is split in time
             return data, data.recording if kind.splits_in_time else strata, None, []
     return data, strata, *sides.choose_group(data, test_data, target.columns, strata, fixed)
 
