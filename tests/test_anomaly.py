@@ -131,6 +131,8 @@ def test_metrics_agree_with_scikit_learn(seed):
         (40, {}, "history is too short"),
         (1000, {"target": "flow"}, "target says which rows are faults"),
         (1000, {"false_alarms": "often"}, "must be a share"),
+        (1000, {"train": "row < 500", "refit": True}, "would learn the faults"),
+        (1000, {"target": "valve", "positive": 7}, "--positive: no class named '7'"),
         (1000, {"horizon": 3}, "--horizon is for --task forecast"),
     ],
 )

@@ -68,7 +68,8 @@ def test_a_known_future_is_used_and_must_be_given(forecaster):
     answers = model.predict(without(frame, "load", 97))
     assert answers["time"].equals(frame["time"][97:]) and (answers["prediction"] - frame["load"][97:]).abs().max() < 3
     with pytest.raises(SensillaError, match="needs order for the 3 steps ahead"):
-        model.predict(frame)
+        model.predict(without(frame, "load", 98))
+    assert model.predict(without(frame, "load", 80), hop=1)["end"].max() == frame["time"][79]
 
 
 def test_missing_readings_are_not_scored_and_a_short_gap_is_bridged(forecaster):
@@ -134,3 +135,24 @@ def test_mistakes(frame, options, message):
 def test_too_little_past_to_predict_from(forecaster):
     with pytest.raises(SensillaError, match="ends with 47 unbroken samples, but the model needs 48"):
         forecaster.predict(hourly(47))
+
+
+def test_data_at_another_rate_or_in_another_zone_is_forecast_on_time():
+    def waves(step, rows):
+        hours = np.arange(rows) * step
+        stamps = pl.Series(np.datetime64("2024-01-01", "us") + (hours * 3600e6).astype("m8[us]"))
+        return pl.DataFrame({"time": stamps.dt.replace_time_zone("Asia/Tokyo"), "v": np.sin(hours * np.pi / 12)})
+
+    model = sensilla.fit(waves(1, 1200), horizon=3, window=4, network="arx")
+    hourly = model.predict(waves(1, 101))
+    for other in (waves(0.25, 401), waves(1, 101).with_columns(pl.col("time").dt.convert_time_zone("UTC"))):
+        answers = model.predict(other)
+        assert answers["time"].to_list() == hourly["time"].to_list()
+        np.testing.assert_allclose(answers["prediction"], hourly["prediction"], atol=1e-4)
+
+
+def test_working_days_skip_the_weekend():
+    days = pl.datetime_range(datetime(2022, 1, 3), datetime(2023, 6, 16), "1d", eager=True)
+    frame = pl.DataFrame({"time": days.filter(days.dt.weekday() <= 5)}).with_columns(v=pl.int_range(pl.len()) % 5 + 0.5)
+    times = sensilla.fit(frame, horizon=2, network="linear").predict(frame)["time"]
+    assert times.to_list() == [datetime(2023, 6, 19), datetime(2023, 6, 20)]

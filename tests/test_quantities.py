@@ -55,6 +55,8 @@ def test_a_soft_sensor_learns_from_every_laboratory_value_and_answers_for_every_
     model = sensilla.fit(kiln, target="quality", test="row > 4800")
     assert (model.report["task"], model.report["test"]["n"]) == ("regress", 120) and model.report["test"]["rmse"] < 0.4
     assert model.predict(kiln.drop("quality"))["end"].equals(kiln["time"])
+    twice = pl.concat([kiln, kiln.with_columns(pl.col("time").dt.offset_by("30s"), quality=None)]).sort("time")
+    assert model.predict(twice).equals(model.predict(kiln))
 
 
 def test_a_drifting_target_with_unrelated_inputs_is_not_found():

@@ -37,10 +37,8 @@ def run(bench: Bench) -> Iterator[Table]:
         row("nsl_kdd", "Accuracy of `anomaly` at 5%", [fit("nsl_kdd", seed, *detector) for seed in seeds], "accuracy"),
     ]
     beats = [fit("mitbih", seed)["details"]["classes"][1]["f1"] for seed in seeds]
-    peer = [bench.time(bench.peers, WORKERS / "aeon_peer.py", "mitbih", "MiniRocket", 0).result]
-    rows.append(
-        ["`mitbih`", "F1 of ventricular beats", _spread(beats), f"{_spread([own['f1'] for own in peer])}, MiniRocket"]
-    )
+    peer = bench.time(bench.peers, "-Wignore", WORKERS / "aeon_peer.py", "mitbih", "MiniRocket", 0).result
+    rows.append(["`mitbih`", "F1 of ventricular beats", _spread(beats), f"{peer['f1']:.3f}, MiniRocket"])
     found = [bench.time(sys.executable, WORKERS / "anomalies.py", seed).result for seed in seeds]
     detectors = bench.time(bench.peers, "-Wignore", WORKERS / "pyod_peer.py", 0).result
     best = max(detectors, key=detectors.get)

@@ -31,13 +31,16 @@ def hold(values: Floats, starts: Ints) -> Mask | None:
     return missing
 
 
+def fraction(ratio: float) -> Fraction:
+    return Fraction(ratio).limit_denominator(max(200, round(2 / ratio)))
+
+
 class Aligner:
     """Puts readings on the ticks of a steady clock, then resamples those by `ratio` through a low-pass filter."""
 
     def __init__(self, channels: int, ratio: float, interpolates: bool = False) -> None:
-        fraction = Fraction(ratio).limit_denominator(max(200, round(2 / ratio)))
-        self.up, self.down, self.interpolates = fraction.numerator, fraction.denominator, interpolates
-        self.reach = LATENESS * max(self.up, self.down) if fraction != 1 else 0
+        (self.up, self.down), self.interpolates = fraction(ratio).as_integer_ratio(), interpolates
+        self.reach = LATENESS * max(self.up, self.down) if self.up != self.down else 0
         self.filter = _low_pass(self.up, self.reach) if self.reach else None
         self.last: tuple[Floats, Floats] = np.zeros(0), np.zeros((0, channels), np.float32)
         self.recent = np.zeros((0, channels))

@@ -13,7 +13,7 @@ from sensilla.data.runs import Floats, Ints, Runs
 from sensilla.data.signals import Signals
 from sensilla.data.spec import PERIODS, WindowSpec
 from sensilla.data.windows import Windows
-from sensilla.errors import SensillaError, count, listing
+from sensilla.errors import SensillaError, count, listing, located
 
 MOST_WINDOWS = 2**20  # that are learned from and scored
 
@@ -45,12 +45,14 @@ class Grid:
         data, converted = channels.in_units(with_indicators(data, spec), spec.channels, spec.units)
         idle = anchors = None
         if spec.active:
-            idle = Runs.where(~sql.condition(data.table, spec.active, "--active"))
+            # A missing reading does not stop the machine.
+            idle = Runs.where(~sql.condition(data.table, spec.active, "--active", holds=True))
             data = replace(data, starts=np.union1d(data.starts, idle.low))
         measured = signals.from_data(data, spec)
         measured.notes[:0] = converted
         if spec.at:
-            anchors = samples_of(measured, sql.condition(data.table, spec.at, "--at"))
+            with located("--at says which rows to classify"):
+                anchors = samples_of(measured, sql.condition(data.table, spec.at, "the condition"))
         return cls(measured, spec, data, idle and measured.per_sample(idle), anchors)
 
     @cached_property
@@ -94,6 +96,8 @@ class Grid:
             first = self.anchors[np.searchsorted(self.anchors, self._firsts)[piece] + place]
         windows = self.at(first, pieces.earliest[piece], pieces.latest[piece])
         kept = np.ones(len(first), bool) if with_idle or not self.idle else ~self.idle[first]
+        if spec.span == 1 and not spec.horizon and self.signals.source_rows is not None:  # a row gets one answer
+            kept &= (first == windows.low) | (self.signals.rows(first) != self.signals.rows(first - 1))
         if self.signals.silent and spec.hop and spec.unheld != "all":
             # A window that is mostly held values says nothing about its time.
             kept &= 2 * self.signals.silent.total(windows.first, windows.end) <= windows.end - windows.first
@@ -119,6 +123,10 @@ class Grid:
             if not self.data.time or self.data.table.schema[self.data.time] != pl.Datetime:
                 raise SensillaError("the model uses the calendar, but the data has no dates. See --time.")
             stamps = self.data.table[self.data.time].gather(self.signals.rows(first - 1))
+            zone, own = self.spec.timezone, stamps.dtype.time_zone  # type: ignore[attr-defined]
+            # A bare offset says nothing of summer time, so beside one, new local stamps are taken as they are.
+            if zone and own and (own == "UTC" or not zone.startswith("Etc/")):
+                stamps = stamps.dt.convert_time_zone(zone)
             seconds = stamps.dt.replace_time_zone(None).to_physical().to_numpy() / 1e6
             values += [seconds % PERIODS[period] / PERIODS[period] for period in self.spec.calendar]
         if self.spec.per:
@@ -139,11 +147,16 @@ class Grid:
                 f"Left out {count(int(short.sum()), 'sample')} in {count(len(short), 'piece')} "
                 f"shorter than the window of {self.spec.window:,}."
             )
-        if self.signals.silent and (silent := self._numbers.size - sum(map(len, self.chunks(with_idle=True)))):
+        if self.signals.silent and (
+            silent := replace(self, signals=replace(self.signals, silent=None))._total() - self._total()
+        ):
             notes.append(f"Left out {count(silent, 'window')} with no readings for over half the time.")
         if self.idle and (idle := int(self.idle.total())):
             notes.append(f"The machine is idle for {count(idle, 'sample')}, by --active.")
         return notes
+
+    def _total(self) -> int:
+        return sum(map(len, self.chunks(with_idle=True)))
 
     def thinned(self) -> list[str]:
         return [f"Of {self._numbers.size:,} windows, one in {self.thinning:,} is used."] if self.thinning > 1 else []

@@ -94,7 +94,7 @@ def _findings(timings: list[timing.Timing], gaps: list[float]) -> list[str]:
             "If several devices share the file, give --series."
         )
     if lost := sum(len(own.lost) for own in timings):
-        notes.append(f"The stamps show {count(lost, 'lost sample')}. The reading before stands in for each.")
+        notes.append(f"The stamps show {count(lost, 'lost sample')}. Each keeps its place in time.")
     if uneven := sum(bool(own.peak_rate) for own in timings):
         notes.append(f"The rate varies within {count(uneven, 'recording')}, so readings are placed by their stamps.")
     return notes

@@ -49,12 +49,18 @@ def usual_rate(data: Data) -> float | None:
 
 def from_data(data: Data, spec: WindowSpec) -> Signals:
     found, rate = [data.table[name] for name in inputs.require(data, spec.channels)], spec.rate
-    data = _bridged(data, spec.bridge / rate, spec.unheld != "nothing") if spec.bridge and rate and data.time else data
+    notes: list[str] = []
+    data = (
+        _bridged(data, spec.bridge / rate, spec.unheld != "nothing", notes)
+        if spec.bridge and rate and data.time
+        else data
+    )
     values = store.array((data.table.height, len(found)), np.float32)
     for part in store.ranges(len(values), 1 + len(found) // 4):
         for place, column in enumerate(found):
             values[part, place] = column[part].cast(pl.Float32).to_numpy()
     signals = held(values, data.starts, spec)
+    signals.notes.extend(notes)
     rates = np.array([recording.rate or rate or 1 for recording in data.recordings])
     ratios = (rate or rates) / rates
     ratios[np.abs(ratios - 1) <= RATE_TOLERANCE] = 1
@@ -77,10 +83,10 @@ def from_data(data: Data, spec: WindowSpec) -> Signals:
         signals.notes.append(f"Resampled {resampled} from {listing(other, 3)} Hz to {rate:g} Hz.")
     elif not len(data.lost) and not any(recording.peak_rate for recording in data.recordings):
         return signals
-    return _aligned(data, signals, rates, ratios, spec.causal)
+    return _aligned(data, signals, rates, ratios, spec.resampling)
 
 
-def _bridged(data: Data, longest: float, fills: bool) -> Data:
+def _bridged(data: Data, longest: float, fills: bool, notes: list[str]) -> Data:
     """With each gap of up to so many seconds as lost samples, or else closed."""
     rows = np.setdiff1d(data.starts, data.recording.low)
     after, before = (data.table.select("row", str(data.time))[own] for own in (rows, rows - 1))
@@ -89,6 +95,8 @@ def _bridged(data: Data, longest: float, fills: bool) -> Data:
     lost = np.round(seconds * rates).astype(int) - 1
     short = (after["row"] - before["row"] == 1).to_numpy() & (lost > 0) & (lost <= longest * rates + 0.5)
     lost = np.sort(np.append(data.lost, np.repeat(rows[short], lost[short] * fills)))
+    if short.any():
+        notes.append(f"This task does bridge {count(int(short.sum()), 'gap')}, each of up to {longest:,.6g} s.")
     return replace(data, starts=np.setdiff1d(data.starts, rows[short]), lost=lost)
 
 
@@ -130,14 +138,16 @@ def moments(blocks: Iterable[Floats]) -> tuple[Floats, Floats]:
     return mean, np.sqrt((squares + counts * (means - mean) ** 2).sum(axis=0) / total)
 
 
-def _aligned(data: Data, signals: Signals, rates: Floats, ratios: Floats, causal: bool) -> Signals:
+def _aligned(data: Data, signals: Signals, rates: Floats, ratios: Floats, resampling: str) -> Signals:
     ticks, plans, stretches = store.array((len(signals.values),), np.float64), [], signals.stretches
     for low, high, owner in zip(stretches.low, stretches.high, data.recording[stretches.low], strict=True):
-        ratio, ticks_per_second = float(ratios[owner]), None
-        if peak := data.recordings[owner].peak_rate:  # ticks come at a multiple of the wanted rate that loses nothing
-            ratio = 1 / np.ceil(peak / (rates[owner] * ratios[owner]))
-            ticks_per_second = rates[owner] * ratios[owner] / ratio
-        _set_ticks(ticks[low:high], data, low, ticks_per_second)
+        ratio, peak, wanted = float(ratios[owner]), data.recordings[owner].peak_rate, rates[owner] * ratios[owner]
+        if resampling == "held":  # the ticks are the wanted samples themselves
+            _set_ticks(ticks[low:high], data, low, peak and wanted, float(align.fraction(ratio)))
+            ratio, peak = 1.0, None
+        else:  # where the pace varies, ticks come at a multiple of the wanted rate that loses nothing
+            ratio = 1 / np.ceil(peak / wanted) if peak else ratio
+            _set_ticks(ticks[low:high], data, low, peak and wanted / ratio, 1.0)
         plans.append((low, high, align.Aligner(signals.values.shape[1], ratio, interpolates=bool(peak))))
     lengths = np.array([aligner.length(int(ticks[high - 1]) + 1) for _, high, aligner in plans])
     starts, size = lengths.cumsum() - lengths, int(lengths.sum())
@@ -150,15 +160,15 @@ def _aligned(data: Data, signals: Signals, rates: Floats, ratios: Floats, causal
             numbers = np.arange(aligner.given - len(samples), aligner.given)
             values[start + numbers] = samples
             source = np.searchsorted(own, numbers * aligner.down / aligner.up, "right") - 1
-            rows[start + numbers] = low + (aligner.last_needed(numbers, own) if causal else source)
+            rows[start + numbers] = low + (aligner.last_needed(numbers, own) if resampling == "delayed" else source)
             if missing is not None and signals.missing is not None:
-                is_lost = (own[source] != numbers) & (aligner.filter is None and not aligner.interpolates)
+                is_lost = (own[source] <= numbers - 1) & (aligner.filter is None and not aligner.interpolates)
                 missing[start + numbers] = signals.missing[low + source] | is_lost[:, None]
     aligned = Signals(values, starts, None, rows, signals.notes, missing)
     return replace(aligned, silent=signals.silent and aligned.per_sample(signals.silent))
 
 
-def _set_ticks(ticks: Floats, data: Data, low: int, per_second: float | None) -> None:
+def _set_ticks(ticks: Floats, data: Data, low: int, per_second: float | None, per_row: float) -> None:
     """Rows count the ticks of a steady clock, as jitter is mostly in the stamps. Otherwise the stamps do."""
     for part in store.ranges(len(ticks)):
         rows = np.arange(part.start, part.stop)
@@ -170,4 +180,5 @@ def _set_ticks(ticks: Floats, data: Data, low: int, per_second: float | None) ->
             ticks[part] = (np.interp(rows - part.start, new, seconds[new]) - origin) * per_second
         else:
             lost = np.searchsorted(data.lost, low + rows, "right") - np.searchsorted(data.lost, low, "right")
-            ticks[part] = rows + lost
+            ticks[part] = (rows + lost) * per_row
+        ticks[part] = ticks[part].round(6)

@@ -25,12 +25,14 @@ class WindowSpec(BaseModel, frozen=True, defer_build=True):
     lead: int = Field(default=0, ge=0)
     trail: int = Field(default=0, ge=0)
     pads: bool = False  # a window may reach past its stretch, and is NaN there
-    causal: bool = False  # a resampled value belongs to the last row that went into it
+    # Data at another rate is filtered, which looks ahead; or filtered, and put at the last row that went in; or held.
+    resampling: Literal["centred", "delayed", "held"] = "centred"
     unheld: Literal["nothing", "answer", "all"] = "nothing"  # where a missing reading is NaN, not the one before
     bridge: int = Field(default=0, ge=0)  # a gap of up to this many samples is missing readings, and ends no stretch
     by_row: bool = False  # each row is a sample: an uneven pace is ignored, and a bridged gap adds none if all are held
     indicators: dict[str, tuple[str, str]] = {}  # a channel that is 1 where a column of text has a value
     calendar: list[Literal["day", "week", "year"]] = []
+    timezone: str | None = None  # of the calendar
     per: str | None = None
     machines: list[str] = []
     at: str | None = None  # SQL for the rows that get an answer
@@ -40,6 +42,11 @@ class WindowSpec(BaseModel, frozen=True, defer_build=True):
     def span(self) -> int:
         """How many samples an answer is about."""
         return self.window - self.lead - self.trail
+
+    @property
+    def horizon(self) -> int:
+        """How many samples lie in the future."""
+        return self.span if self.unheld == "answer" else 0
 
     @property
     def shape(self) -> tuple[int, int]:

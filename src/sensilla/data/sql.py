@@ -20,12 +20,12 @@ ACROSS_ROWS |= {"quantile_cont", "quantile_disc", "row_number", "dense_rank", "f
 MAX_TOKENS, MAX_DEPTH = 20_000, 32
 
 
-def condition(table: pl.DataFrame, sql: str, option: str) -> pl.Series:
-    """Whether each row matches. A missing value matches nothing."""
+def condition(table: pl.DataFrame, sql: str, option: str, holds: bool = False) -> pl.Series:
+    """Whether each row matches. A missing value matches nothing, or `holds` the answer before it."""
     result = evaluate(table, sql, option)
     if result.dtype != pl.Boolean:
         raise SensillaError(f'{option} {sql!r} is not a condition. Write a comparison, such as "subject >= 8".')
-    return result.fill_null(False)
+    return (result.forward_fill() if holds else result).fill_null(False)
 
 
 def evaluate(table: pl.DataFrame, sql: str, option: str) -> pl.Series:

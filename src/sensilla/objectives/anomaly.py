@@ -1,6 +1,5 @@
 """Anomalies: a network predicts normal running, and the decision weighs what it missed."""
 
-import math
 from dataclasses import fields
 
 import numpy as np
@@ -8,24 +7,22 @@ import torch
 from torch import Tensor, nn
 
 from sensilla.data import signals
-from sensilla.data.runs import Floats, Ints, Mask, Runs, changes
+from sensilla.data.runs import Floats, Ints, Mask, changes
 from sensilla.data.spec import WindowSpec
 from sensilla.data.windows import Windows
 from sensilla.errors import SensillaError, count, listing
 from sensilla.networks import Blueprint, Shape
-from sensilla.objectives import OBJECTIVES, Calibration, Evidence
+from sensilla.objectives import OBJECTIVES, Calibration, Evidence, thresholds
 from sensilla.objectives.model import WIDEST_DEVIATION, Decision, Member, Scaling
+from sensilla.objectives.normal import RANGE, Normal, Recent, averaging, signs
 from sensilla.objectives.squared import Squared
 from sensilla.objectives.steps import EachStep, by_channel, delayed
-from sensilla.objectives.surprise import RANGE, Normal, Recent, averaging, independent, signs
 from sensilla.options import alarm_rate
 from sensilla.tasks import Task
-from sensilla.tasks.anomaly import Anomaly, latched
+from sensilla.tasks.anomaly import Anomaly
 
 MOST_HELD_OUT, HELD_OUT_VALUES, RUN = 2**16, 2**24, 512
-FAR_OUT, MOST_FAULTS, FEWEST_EXAMPLES = 7.0, 0.2, 24
-MARGIN = 1.0  # how much further a machine goes in time than a very short history shows
-BULK = 0.9  # the quantile from which the tail is extrapolated
+FEWEST_EXAMPLES = 24
 
 
 class EachMachine(Scaling):
@@ -147,7 +144,9 @@ class Detection(Squared):
         (weights, raw), decision, examples = self.weighed(evidence), self.decision(), evidence.examples
         recent = decision.recent(raw, evidence.scaling(torch.from_numpy(examples.windows.gather(slice(None)))))
         machines, fold = machines_of(examples.windows), examples.facts["fold"].to_numpy()
-        opens = np.diff(examples.answered.start, prepend=-1) > (self.spec.hop or 1)
+        opens = np.diff(examples.answered.start, prepend=-1) > max(self.spec.window, self.spec.hop or 1)
+        spec, (rate, is_timed) = self.spec, alarm_rate(self.task.false_alarms)
+        each = rate * (spec.hop or 1) / (spec.rate or 1) if is_timed else rate  # false alarms for each example
         faults, thin = np.zeros(len(raw), bool), []
         for machine, name in enumerate(self.spec.machines or [""]):
             own = np.flatnonzero(machines == machine)
@@ -159,55 +158,17 @@ class Detection(Squared):
                 )
             settled = own[recent.is_valid[own, 0, decision.past].numpy() > 0]  # past the opening of their stretch
             own = settled if len(settled) >= FEWEST_EXAMPLES else own
-            faults[own] = self._stand_out(recent[torch.from_numpy(own)], decision.spans, fold[own])
+            faults[own] = thresholds.stand_out(recent[own], decision.spans)
             own = own[~faults[own]]
-            normal, scores = _cross_fitted(recent[torch.from_numpy(own)], decision.spans, fold[own])
+            normal, scores = thresholds.cross_fitted(recent[own], decision.spans, fold[own])
             for part in fields(Normal):
                 decision.get_buffer(part.name)[machine] = getattr(normal, part.name)
-            decision.bars[machine], is_thin = self._bars(scores, opens[own] | changes(examples.windows.low[own]))
+            starts = opens[own] | changes(examples.windows.low[own])
+            decision.bars[machine], is_thin = thresholds.bars(
+                scores, starts, each * len(own), is_timed, spec.window > 1
+            )
             thin += [name] * is_thin
         return Calibration(weights, decision, self._notes(evidence, faults, thin))
-
-    def _stand_out(self, recent: Recent, spans: Tensor, fold: Ints) -> Mask:
-        """Faults in the training data: far from the bulk, and unlike a normal state, not in every part of it."""
-        identity = torch.eye(recent.level.shape[1])
-        values = torch.cat([*signs(recent, spans, identity, identity).values()], dim=2)
-        values = torch.where(values.isnan(), values.nanmedian(dim=0).values, values).nan_to_num()
-        low, middle, high = values[:: 1 + len(values) // 4096].quantile(torch.tensor([0.15, 0.5, 0.85]), dim=0)
-        spread = torch.maximum((high - low) / 2.07, 0.05 * values.std(dim=0)) + 1e-3
-        distance = ((values - middle).abs() / spread).amax(dim=(1, 2)).numpy()
-        quarter = np.arange(len(fold)) * 4 // len(fold)
-        for bar in (FAR_OUT * 2**power for power in range(4) if self.spec.window > 1):
-            start = np.flatnonzero(distance > bar)
-            reach = self.spec.window // 4
-            far = Runs.covering((start - reach).clip(0), (start + reach + 1).clip(max=len(fold)), len(fold)).spread()
-            if far.mean() <= MOST_FAULTS and len(np.unique(quarter[far])) < 4:
-                return far
-        return np.zeros(len(fold), bool)
-
-    def _bars(self, scores: Floats, opens: Mask) -> tuple[Tensor, bool]:
-        """The lowest threshold that keeps to the rate, and whether the data was too short to show that."""
-        allowed, is_timed = alarm_rate(self.task.false_alarms)
-        allowed *= len(scores) * ((self.spec.hop or 1) / (self.spec.rate or 1) if is_timed else 1)
-        middle, bulk = np.quantile(scores, [0.5, BULK])
-
-        def lower(bar: float) -> float:
-            return bar if self.spec.window == 1 else min(bar, (middle + bar) / 2)
-
-        def alarms(bar: float) -> int:
-            on = latched((scores > bar) * 1 + (scores > lower(bar)), opens)
-            return int((on & (changes(on) | opens)).sum() if is_timed else on.sum())
-
-        bars = np.unique(np.quantile(scores, 1 - np.geomspace(0.5, 0.5 / len(scores), 120), method="higher"))[::-1]
-        bar = float(
-            bars[max(0, next((place for place, own in enumerate(bars) if alarms(own) > allowed), len(bars)) - 1)]
-        )
-        # Few independent values seldom reach as high as the next will, so an exponential tail stands in for them.
-        shown = allowed if is_timed else allowed * float(independent(torch.from_numpy(scores))) / len(scores)
-        if (is_thin := shown < 3) and (scores > bulk).any():
-            bar = max(bar, bulk + (scores[scores > bulk] - bulk).mean() * math.log(max(1, alarms(bulk) / allowed)))
-        bar *= 1 + MARGIN * math.exp(-shown)
-        return torch.tensor([bar, lower(bar)]).float() * (1 + 1e-4), is_thin
 
     def _notes(self, evidence: Evidence, faults: Mask, thin: list[str]) -> list[str]:
         notes = []
@@ -232,12 +193,3 @@ class Detection(Squared):
 
 def machines_of(windows: Windows) -> Ints:
     return np.zeros(len(windows), int) if windows.constants is None else windows.constants[:, -1].astype(int)
-
-
-def _cross_fitted(recent: Recent, spans: Tensor, fold: Ints) -> tuple[Normal, Floats]:
-    """The normal of all the examples, and each one's score under the normal of the other folds."""
-    fold = fold if len(np.unique(fold)) > 1 else np.arange(len(fold)) * 4 // len(fold)
-    scores = torch.empty(len(fold))
-    for inside in (torch.from_numpy(fold == own) for own in np.unique(fold)):
-        scores[inside] = Normal.of(recent[~inside], spans).distance(recent[inside], spans)[0]
-    return Normal.of(recent, spans), scores.numpy()

@@ -12,7 +12,7 @@ from sensilla.data.grid import Grid, machine_names
 from sensilla.data.recordings import Data
 from sensilla.data.runs import Ints, Mask, Runs, changes, spans
 from sensilla.data.spec import PERIODS, WindowSpec
-from sensilla.errors import SensillaError, listing
+from sensilla.errors import SensillaError, listing, unknown
 from sensilla.options import FitOptions, alarm_rate
 from sensilla.tasks import (
     TASKS,
@@ -56,6 +56,8 @@ class Anomaly(Task, frozen=True):
         from_intervals = data.roles.get(column.name) == "a label"
         if options.positive:
             faults = [value for value, key in keys.items() if key == columns.class_key(options.positive)]
+            if not faults and data.reading.given("target"):
+                raise unknown("class", options.positive, map(str, keys), "--positive")
         elif len(keys) <= 1000 and (
             NORMAL & set(keys.values()) or from_intervals or set(keys.values()) <= {"1", "true"}
         ):
@@ -81,7 +83,7 @@ class Anomaly(Task, frozen=True):
             raise SensillaError(
                 f"--false-alarms {options.false_alarms} needs the sampling rate. Give --rate or --time."
             )
-        rows = {"causal": True, "by_row": True, "bridge": LONGEST_WINDOW}
+        rows = {"resampling": "delayed", "by_row": True, "bridge": LONGEST_WINDOW}
         if not data.reading.per:
             return rows
         per = columns.find(data.reading.per, data.table.columns, "--per")
@@ -150,12 +152,11 @@ class Anomaly(Task, frozen=True):
     def answers(self, grid: Grid, run: Run, is_rolling: bool) -> Iterator[pl.DataFrame]:
         assert grid.data
         grid.check()
-        stretch, was_on, done = -1, False, -1
+        stretch, was_on = -1, False
         for windows in grid.chunks(with_idle=True):
             outputs, rows = run(windows), answered_rows(grid, windows)[0]
             alarm = latched(outputs["level"], np.diff(windows.low, prepend=stretch) != 0, was_on)
-            is_new = np.diff(rows, prepend=done) > 0  # a lost sample has no row
-            stretch, was_on, done = windows.low[-1], alarm[-1], rows[-1]
+            stretch, was_on = windows.low[-1], alarm[-1]
             answers = locate(grid.data, rows, rows).with_columns(
                 score=outputs["score"], alarm=alarm, channel=pl.Series(self.channels).gather(outputs["channel"])
             )
@@ -165,21 +166,20 @@ class Anomaly(Task, frozen=True):
                 answers = answers.with_columns(
                     pl.when(running).then(pl.col("score", "channel")), pl.col("alarm") & running, status=status
                 )
-            yield answers.filter(is_new)
+            yield answers
 
     def in_sequence(self, examples: Examples, outputs: Outputs) -> Outputs:
-        rows = answered_rows(examples.grid, examples.windows)[0]
-        return {**outputs, "alarm": latched(outputs["level"], changes(examples.windows.low)), "has_row": changes(rows)}
+        return {**outputs, "alarm": latched(outputs["level"], changes(examples.windows.low))}
 
-    def _known(self, examples: Examples, outputs: Outputs) -> tuple[Mask, Mask]:
+    def _known(self, examples: Examples) -> tuple[Mask, Mask]:
         """Which examples can be scored, and which of those are faults. With no target, all are taken as normal."""
         if "truth" not in examples.facts.columns:
-            return outputs["has_row"], np.zeros(outputs["has_row"].sum(), bool)
-        known = examples.truth.is_not_null().to_numpy() & outputs["has_row"]
+            return np.ones(len(examples), bool), np.zeros(len(examples), bool)
+        known = examples.truth.is_not_null().to_numpy()
         return known, examples.truth.fill_null(False).to_numpy()[known]
 
     def score(self, examples: Examples, outputs: Outputs, clusters: list[Ints]) -> Scores:
-        known, faults = self._known(examples, outputs)
+        known, faults = self._known(examples)
         alarm, scores, spec = outputs["alarm"][known], outputs["score"][known], examples.grid.spec
         opens = changes(examples.windows.low[known])
         figures = self.summary(examples, outputs) | metrics.event_scores(
@@ -198,10 +198,15 @@ class Anomaly(Task, frozen=True):
             "false_alarms": self.false_alarms,
         }
         notes = [] if faults.any() else ["No scored row is labelled as a fault, so every alarm counts as false."]
+        recent = np.convolve(faults, np.ones(spec.window))[: len(faults)] > 0
+        if 2 * (lingering := int((alarm & ~faults & recent).sum())) > (alarm & ~faults).sum():
+            notes.append(
+                f"{lingering:,} false alarms are samples just after a fault. A shorter --window ends them sooner."
+            )
         return Scores(figures, baseline, details, notes, self._figures(examples, outputs))
 
     def summary(self, examples: Examples, outputs: Outputs) -> dict[str, Any]:
-        known, faults = self._known(examples, outputs)
+        known, faults = self._known(examples)
         return {"n": len(faults)} | metrics.alarm_scores(faults, outputs["alarm"][known])
 
     def _figures(self, examples: Examples, outputs: Outputs) -> list[Figure]:

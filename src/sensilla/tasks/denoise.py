@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from sensilla.data import signals
+from sensilla.data import channels, signals
 from sensilla.data.examples import Examples, Target
 from sensilla.data.grid import Grid
 from sensilla.data.recordings import Data
@@ -93,8 +93,15 @@ class Denoise(Task, frozen=True):
     def answers(self, grid: Grid, run: Run, is_rolling: bool) -> Iterator[pl.DataFrame]:
         missing = grid.signals.missing
         assert missing is not None
+        assert grid.data
+        readings = grid.data.table.select(channels.require(grid.data, self.channels))
         for samples, outputs in each_sample(grid, run):
-            values = pl.from_numpy(np.where(missing[samples], np.nan, outputs["values"]), self.channels, orient="row")
+            # Noise too fine for the graph's 32 bits, as on a latitude, is left as it is.
+            is_fine = 4 * np.spacing(np.abs(outputs["values"])) > self.noise
+            smooth = np.where(
+                is_fine, readings[grid.signals.rows(samples)].cast(pl.Float64).to_numpy(), outputs["values"]
+            )
+            values = pl.from_numpy(np.where(missing[samples], np.nan, smooth), self.channels, orient="row")
             is_row = (
                 np.isin(samples, np.searchsorted(rows, rows[samples]))
                 if (rows := grid.signals.source_rows) is not None

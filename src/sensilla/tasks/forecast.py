@@ -1,5 +1,6 @@
 """Forecasting: the next steps of some channels, from the past of all and the future of those that are known."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Self
@@ -11,7 +12,7 @@ from sensilla.data import channels, columns, signals
 from sensilla.data.examples import Examples, Target, locate
 from sensilla.data.grid import Grid
 from sensilla.data.recordings import Data
-from sensilla.data.runs import Floats, Ints
+from sensilla.data.runs import Floats, Ints, Runs
 from sensilla.data.spec import PERIODS, WindowSpec
 from sensilla.data.splits import TRAIN
 from sensilla.data.windows import Windows
@@ -36,6 +37,7 @@ from sensilla.tasks.future import times_after
 from sensilla.tasks.regress import beside_truth, quantity
 
 USUAL_CONTEXT, LONGEST_CONTEXT = 256, 2048
+log = logging.getLogger("sensilla")
 
 
 @TASKS.register("forecast", supports=("series",))
@@ -63,7 +65,7 @@ class Forecast(Task, frozen=True):
         targets, known = _roles(data, spec, options)
         ordered = [*targets, *(name for name in spec.channels if name not in (*targets, *known)), *known]
         bridge = max(samples(options.horizon, spec.rate, "--horizon"), 24)
-        return {"channels": ordered, "causal": True, "unheld": "answer", "bridge": bridge}
+        return {"channels": ordered, "resampling": "held", "unheld": "answer", "bridge": bridge}
 
     @classmethod
     def frame(cls, survey: Survey) -> dict[str, Any]:
@@ -77,7 +79,8 @@ class Forecast(Task, frozen=True):
                 f"a horizon of {horizon:,} from a window of {context:,} needs {needed:,}. Shorten either, or add data."
             )
         frame = {"window": context + horizon, "hop": framing.given(survey, "hop") or 1, "lead": context}
-        return frame | {"calendar": _calendar(survey, usual)}
+        zone = getattr(survey.data.table.schema[survey.data.time or "row"], "time_zone", None)
+        return frame | {"calendar": _calendar(survey, usual), "timezone": zone}
 
     @classmethod
     def sampled(cls, grid: Grid, target: Target, is_training: bool) -> Grid:
@@ -112,37 +115,42 @@ class Forecast(Task, frozen=True):
 
     def answers(self, grid: Grid, run: Run, is_rolling: bool) -> Iterator[pl.DataFrame]:
         """From the last reading of each recording, and if rolling, from each hop before it."""
-        spec, origins = grid.spec, self._origins(grid)
-        if is_rolling:
-            for windows in grid.chunks(width=spec.span * len(self.targets)):
-                if len(earlier := windows[~np.isin(windows.start, origins.start)]):
-                    yield self._rows(grid, earlier, run(earlier))
+        assert grid.data and grid.signals.missing is not None
+        recordings, missing = grid.signals.per_sample(grid.data.recording), grid.signals.missing[:, : len(self.targets)]
+        spans = zip(recordings.low, recordings.high, strict=True)
+        ends = recordings.holding(np.array([low + _end_of_readings(missing[low:high]) for low, high in spans]))
+        origins = self._last_windows(grid, ends)
+        for windows in grid.chunks(width=grid.spec.span * len(self.targets)) if is_rolling else []:
+            if len(earlier := windows[windows.start + grid.spec.lead < ends[windows.start]]):
+                yield self._rows(grid, earlier, run(earlier))
         yield self._rows(grid, origins, run(origins))
 
-    def _origins(self, grid: Grid) -> Windows:
+    def _last_windows(self, grid: Grid, ends: Runs) -> Windows:
         """A forecast begins after a recording's last reading of a target. Rows beyond that give the known inputs."""
-        data, spec, measured = grid.data, grid.spec, grid.signals
-        assert data and measured.missing is not None
-        recordings, stretches = measured.per_sample(data.recording), measured.stretches
-        first = np.array([
-            _end_of_readings(measured.missing[low:high, : len(self.targets)]) + low
-            for low, high in zip(recordings.low, recordings.high, strict=True)
-        ])  # fmt: skip
-        stretch = stretches.place(np.maximum(first - 1, recordings.low))
+        assert grid.data
+        spec, stretches, first, titles = grid.spec, grid.signals.stretches, ends.values, grid.data.recording_names
+        stretch = stretches.place(np.maximum(first - 1, ends.low))
         low, high = stretches.low[stretch], stretches.high[stretch]
-        windows = replace(grid.at(np.maximum(first, 1), low, high), pads=True)
         if (short := first - low < spec.lead).any():
-            name, length = data.recording_names[int(short.argmax())], int((first - low)[short][0])
-            raise SensillaError(
-                f"the history is too short: {name} ends with {count(length, 'unbroken sample')}, but the model needs "
-                f"{spec.lead:,}. Add earlier rows, or fit with a shorter --window."
-            )
-        future = windows.part(spec.lead, spec.span).gather(slice(None))[:, : len(spec.channels)]
-        if self.known and (lacking := np.isnan(future[:, -len(self.known) :]).mean(axis=2) > 0.5).any():
+            name, length = titles[int(short.argmax())], int((first - low)[short][0])
+            problem = f"{name} ends with {count(length, 'unbroken sample')}, but the model needs {spec.lead:,}"
+            if short.all():
+                raise SensillaError(
+                    f"the history is too short: {problem}. Add earlier rows, or fit with a shorter --window."
+                )
+            log.warning(f"No forecast for {int(short.sum()):,} of the series: {problem}.")
+        windows, titles = replace(grid.at(first[~short], low[~short], high[~short]), pads=True), titles.filter(~short)
+        absent = np.isnan(replace(windows, unheld=0).gather(slice(None))[:, : len(spec.channels)])
+        future = absent[:, len(spec.channels) - len(self.known) :, spec.lead :]
+        if (lacking := future[..., -1] | (future.mean(axis=2) > 0.5)).any():
             recording, place = np.argwhere(lacking)[0]
             raise SensillaError(
                 f"the model needs {self.known[place]} for the {count(spec.span, 'step')} ahead, but "
-                f"{data.recording_names[int(recording)]} lacks it. Add rows that have it, with {self.target} empty."
+                f"{titles[int(recording)]} lacks it. Add rows that have it, with {self.target} empty."
+            )
+        if (patchy := absent[:, : len(self.targets), : spec.lead].mean(axis=2).max(axis=1) > 0.1).any():
+            log.warning(
+                f"Much of the past is missing in {listing(titles.filter(patchy), 3)}: the intervals are too narrow."
             )
         return windows
 

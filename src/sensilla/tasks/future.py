@@ -32,6 +32,8 @@ def times_after(data: Data, rate: float | None, rows: Ints, origin: Ints, steps:
     ):
         later = last.dt.offset_by(pl.Series(steps * round(months)).cast(pl.String) + "mo")
         return later.dt.month_end() if _ends_months(recent) else later
+    if 1.3 < days < 1.6 and recent.dt.time().n_unique() == 1 and (recent.dt.weekday() <= 5).all():
+        return last.dt.add_business_days(pl.Series(steps), roll="backward")
     if days > 0.95 and abs(days / round(days) - 1) < RATE_TOLERANCE and recent.dt.time().n_unique() == 1:
         return last.dt.offset_by(pl.Series(steps * round(days)).cast(pl.String) + "d")
     return (last.to_physical() + pl.Series(np.round(steps * step).astype(np.int64))).cast(axis.dtype)

@@ -31,7 +31,7 @@ from sensilla.tasks import (
 )
 from sensilla.tasks.classify import holds_classes
 
-MOST_DOTS = 2000
+MOST_DOTS, QUICK_RATE = 2000, 200
 
 
 @TASKS.register("regress", supports=("series", "cases", "table"))
@@ -63,7 +63,9 @@ class Regress(Task, frozen=True):
 
     @classmethod
     def inputs(cls, data: Data, target: Target, spec: WindowSpec, options: FitOptions) -> dict[str, Any]:
-        return {"causal": data.layout == "series" and data.reading.layout != "cases"}
+        """A slow sensor is read as it stood at each moment. A quick one needs its spectrum kept."""
+        is_slow = data.layout == "series" and data.reading.layout != "cases" and (spec.rate or 0) <= QUICK_RATE
+        return {"resampling": "held"} if is_slow else {}
 
     @classmethod
     def frame(cls, survey: Survey) -> dict[str, Any]:
@@ -75,7 +77,7 @@ class Regress(Task, frozen=True):
             return framing.whole_cases(survey)
         framing.require_series(survey)
         # Quick sensors tell by their vibration, and slow ones by their recent levels.
-        longest = framing.LONGEST_CHOSEN_WINDOW if (survey.grid.spec.rate or 0) > 200 else 64
+        longest = framing.LONGEST_CHOSEN_WINDOW if (survey.grid.spec.rate or 0) > QUICK_RATE else 64
         chosen = framing.power_of_two(min(longest, usual / 4, framing.histories(survey).sum() / 50))
         window = framing.given(survey, "window") or chosen
         return framing.trailing(window, framing.given(survey, "hop") or (1 if window <= 128 else window // 8))

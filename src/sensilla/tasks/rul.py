@@ -18,7 +18,7 @@ from sensilla.options import FitOptions
 from sensilla.tasks import TASKS, Outputs, Scores, Survey, framing, metrics, only_target, target_columns
 from sensilla.tasks.regress import Regress, quantity
 
-LIFE = "remaining life"
+LIFE, HOURS = "remaining life", "remaining hours"
 FEWEST_HISTORIES, SHORTEST_LIFE = 3, 8
 
 
@@ -37,6 +37,8 @@ class RemainingLife(Regress, frozen=True):
     def read_target(cls, data: Data, options: FitOptions) -> Target:
         cap = options.cap or np.inf
         if target_columns(data):
+            if options.remaining:
+                raise SensillaError("--target and --remaining both give the life that is left. Give one of them.")
             column = quantity(data, only_target(data))
             return Target(store.column(lambda own: own.cast(pl.Float64).clip(upper_bound=cap), column), [column.name])
         axis, source = data.table[data.time or "row"], columns.match(options.remaining or "", data.table.columns)
@@ -47,7 +49,7 @@ class RemainingLife(Regress, frozen=True):
             seen = (ends.spread(part) - axis[part].to_physical().to_numpy()) / scale
             life = np.minimum(seen + ends.holding(after).spread(part), cap)
             lives[part] = np.where(seen >= cap, cap, life)  # one that still runs is known to outlast the cap
-        values = pl.Series(LIFE, lives)
+        values = pl.Series(LIFE if scale == 1 else HOURS, lives)
         notes = [f"Life is counted in {'hours' if scale > 1 else f'units of {axis.name}' if data.time else 'rows'}."]
         if not options.remaining:
             notes.append("Each series is taken to run to failure. If some were still running, give --remaining.")
@@ -90,6 +92,8 @@ class RemainingLife(Regress, frozen=True):
         return {"cap": self.highest}
 
     def score(self, examples: Examples, outputs: Outputs, clusters: list[Ints]) -> Scores:
+        if examples.target.values is not None and {self.target, examples.target.values.name} == {LIFE, HOURS}:
+            raise SensillaError("only one of the model and this data counts life in hours, by time stamps. See --time.")
         scores, truth = super().score(examples, outputs, clusters), examples.truth.to_numpy()
         last = np.roll(changes(examples.facts["recording"].rle_id().to_numpy()), -1)
         figures = {"rmse_last": metrics.rms((outputs["prediction"] - truth)[last]), "series": int(last.sum())}

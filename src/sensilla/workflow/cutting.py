@@ -59,7 +59,7 @@ def _check(side: Ints, spec: WindowSpec, needs_test: bool) -> None:
     }
     if any(lacking.values()):
         purposes = " or ".join(purpose for purpose, lacks in lacking.items() if lacks)
-        if spec.unheld == "answer":
+        if spec.horizon:
             raise SensillaError(
                 f"the history is too short: the split leaves no {count(spec.span, 'step')} with {spec.lead:,} "
                 f"before them for {purposes}. Give a shorter --horizon or --window, or more data."
@@ -94,7 +94,7 @@ def how_cut(training: Examples, spec: WindowSpec, options: FitOptions) -> list[s
         ]
     notes = [f"An example is centred on each row where {spec.at}. See --at."] if spec.at and not options.at else []
     if spec.hop and not options.window:
-        chosen = spec.lead if spec.unheld == "answer" else spec.window
+        chosen = spec.window - spec.horizon
         source = "how long each label lasts" if spec.is_plain else "the training data"
         notes.append(f"Chose a window of {chosen:,} samples from {source}. See --window.")
     return notes

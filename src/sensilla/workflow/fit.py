@@ -49,6 +49,8 @@ def fit(
     with stage("Reading"):
         data, options = settle(read(source, options), options)
         networks = blueprints(chosen, str(options.task), OBJECTIVES[str(options.task)].value.forms_for(data.layout))
+        if options.refit:
+            _check_refit(data, options, test_source is not None)
         test_data = None if test_source is None else _read_test(test_source, data)
         prepared = prepare(data, options, test_data, all(own.family.recipe.cross_fit for own in networks), hold_out)
     first = deadline.share(0.5) if options.refit else deadline
@@ -108,6 +110,13 @@ def _without_repeats(prepared: Prepared, test: Examples) -> tuple[Examples, list
     return test, [f"{repeats}, which flatters the score."]
 
 
+def _check_refit(data: Data, options: FitOptions, has_test_data: bool) -> None:
+    if TASKS[str(options.task)].value.only_scores and (data.reading.target or options.train):
+        raise SensillaError("--refit would learn the faults on the other sides as normal. Leave it out.")
+    if has_test_data and options.remaining and not columns.match(options.remaining, data.table.columns):
+        raise SensillaError("--refit with --test-data needs --remaining as a column, not a file.")
+
+
 def _refit(
     scored: Prepared,
     data: Data,
@@ -117,15 +126,15 @@ def _refit(
     deadline: Deadline,
 ) -> Predictor:
     """The same windows and channels, learned from every side."""
-    if test_data is not None and options.remaining and not columns.match(options.remaining, data.table.columns):
-        raise SensillaError("--refit with --test-data needs --remaining as a column, not a file.")
     if test_data is not None:
         sources = [data.source[0], test_data.source[0]]
         items = [item for source in sources for item in (source if isinstance(source, list | tuple) else [source])]
         data = replace(read(items, data.source[1]), reading=data.reading)
     spec, hop = scored.spec, scored.spec.hop
-    window = spec.lead if spec.unheld == "answer" else spec.window
-    same = {"window": str(window), "hop": options.hop or (str(hop) if hop and spec.is_plain else None)}
+    same = {
+        "window": str(spec.window - spec.horizon),
+        "hop": options.hop or (str(hop) if hop and spec.is_plain else None),
+    }
     options = options.model_copy(update=same | {"test": None, "valid": None, "train": None})
     as_cases = {} if hop else {"layout": "cases"}
     everything = replace(data, reading=data.reading.model_copy(update=as_cases))

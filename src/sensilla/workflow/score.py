@@ -112,7 +112,7 @@ def describe(predictor: Predictor) -> dict[str, Any]:
     spec, about = predictor.spec, {"task": predictor.file.manifest.task, "target": predictor.task.target}
     about |= spec.model_dump(include={"channels", "units", "rate", "window", "hop"})
     about |= spec.model_dump(include={"calendar", "per", "at", "active"}, exclude_defaults=True)
-    return about | ({"window": spec.lead, "horizon": spec.span} if spec.unheld == "answer" else {})
+    return about | ({"window": spec.lead, "horizon": spec.span} if spec.horizon else {})
 
 
 def _among(names: pl.Series, chosen: Mask) -> list[Any]:

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from sensilla.data.runs import Ints
+
 RANGE = 4.0  # deviations within which one channel is trusted to explain another
 DOUBT = 40.0  # a level that training showed only so many independent values of counts for half
 LEAST_SPREAD = 0.1  # in a channel's own deviations: however sure, a far smaller change is of no interest
@@ -25,7 +27,7 @@ class Recent:
     residual: Tensor
     is_valid: Tensor  # [example, 1, step]: the prediction had a past to go on
 
-    def __getitem__(self, index: Tensor) -> "Recent":
+    def __getitem__(self, index: Tensor | Ints) -> "Recent":
         return Recent(self.level[index], self.residual[index], self.is_valid[index])
 
 
