@@ -14,6 +14,7 @@ import polars as pl
 import pytest
 import torch
 from makers import HERTZ, activities, probabilities, quick_fit, recording, write
+from polars.testing import assert_frame_equal
 
 import sensilla
 from sensilla import SensillaError
@@ -132,6 +133,15 @@ def test_a_moved_model_gives_the_same_answers(model, folder):
 def test_every_format_has_a_stored_model(folder):
     current = json.loads(zipfile.ZipFile(folder / "model.sensilla").read("model.json"))["format"]
     assert [path.stem for path in RELEASED] == [f"format-{number}" for number in range(1, current + 1)]
+
+
+@pytest.mark.parametrize("path", sorted(RELEASED[0].parent.glob("format-*/*.sensilla")), ids=lambda path: path.stem)
+def test_a_stored_model_of_each_task_opens_whole(path):
+    model, expected = sensilla.load(path), pl.read_parquet(path.with_suffix(".parquet"))
+    answers = model.predict(path.parent.with_name("input.csv")).tail(expected.height)
+    assert_frame_equal(answers.select(expected.columns), expected, abs_tol=1e-3)
+    assert "baseline" in repr(model.report) and "held-out" in model.report.html()
+    assert len(restore(model.predictor).members) == len(model.predictor.file.manifest.members)
 
 
 @pytest.mark.parametrize("path", RELEASED, ids=lambda path: path.stem)

@@ -1,5 +1,6 @@
 """Apache Parquet."""
 
+import itertools
 from pathlib import Path
 
 import polars as pl
@@ -14,5 +15,4 @@ def read(path: Path, reading: Reading) -> list[Sheet]:
     """Parquet tables."""
     with path.open("rb") as stream:  # given a path, polars would take brackets in it for a wildcard
         scan = pl.scan_parquet(stream)
-        rows = scan.select(pl.len()).collect().item()
-        return [Sheet(store.table(scan[part].collect() for part in store.ranges(rows)))]
+        return [Sheet(store.table(itertools.chain([scan.clear().collect()], scan.collect_batches())))]

@@ -3,17 +3,29 @@
 import math
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from sensilla.data.spec import WindowSpec
+from sensilla.networks import Blueprint, Shape
 from sensilla.objectives import OBJECTIVES, Calibration, Evidence, Objective
-from sensilla.objectives.model import Decision, Scaling
+from sensilla.objectives.model import Decision, Member, Scaling
 from sensilla.objectives.squared import quantile
 from sensilla.tasks import COVERAGE, Task
 from sensilla.tasks.classify import Classify
 
 SHRINKAGE = 0.02  # towards equal weights: a few held-out groups cannot be trusted to rank the families
+
+
+class Marked(nn.Module):
+    """Adds a channel that peaks at the instant, since pooling would not tell it from its neighbours."""
+
+    def __init__(self, window: int) -> None:
+        super().__init__()
+        self.peak = nn.Buffer(3 * (-torch.linspace(-4, 4, window).square()).exp() - 1, persistent=False)
+
+    def forward(self, scaled: Tensor) -> Tensor:
+        return torch.cat([scaled, self.peak.expand_as(scaled[:, :1])], dim=1)
 
 
 class Verdict(Decision):
@@ -52,7 +64,11 @@ class Classification(Objective):
         super().__init__(task, spec)
         self.task, self.width, self.classes = task, len(task.classes), len(task.classes)
         self.output_names = ("probabilities", "candidates", "prediction", *["alarm"] * (task.positive is not None))
+        self.front = Marked(spec.window) if spec.at else self.front
         self.counts = torch.tensor(task.counts, dtype=torch.float32)
+
+    def member(self, network: Blueprint) -> Member:
+        return Member(network.build(Shape(len(self.spec.channels) + bool(self.spec.at), self.spec.window)), self.width)
 
     def loss(self, raw: Tensor, targets: Tensor) -> Tensor:
         return functional.cross_entropy(raw, targets, label_smoothing=0.1)
