@@ -19,7 +19,7 @@ MAX_UNPACKED_BYTES, MAX_PACKING = 4 * 2**30, 50
 LIMIT = f"{MAX_UNPACKED_BYTES // 2**30} GiB, or {MAX_PACKING} times its own size if that is more"
 ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a]")
-BLOCK_BYTES = 2**24
+BLOCK_BYTES = 24 * 2**20  # the C library gets a block of 32 MiB or more from the system afresh each time
 
 
 def most_unpacked(path: Path) -> int:
