@@ -140,7 +140,7 @@ def test_a_stored_model_of_each_task_opens_whole(path):
     model, expected = sensilla.load(path), pl.read_parquet(path.with_suffix(".parquet"))
     answers = model.predict(path.parent.with_name("input.csv")).tail(expected.height)
     assert_frame_equal(answers.select(expected.columns), expected, abs_tol=1e-3)
-    assert repr(model.report).partition(".\n")[0] in model.report.html()
+    assert all(f"{model.report['test']['n']:,} " in text for text in (repr(model.report), model.report.html()))
     assert len(restore(model.predictor).members) == len(model.predictor.file.manifest.members)
 
 

@@ -81,6 +81,8 @@ def from_data(data: Data, spec: WindowSpec) -> Signals:
     if other := sorted({f"{own:.4g}" for own in rates[ratios != 1]}):
         resampled = count(int((ratios != 1).sum()), "recording")
         signals.notes.append(f"Resampled {resampled} from {listing(other, 3)} Hz to {rate:g} Hz.")
+        if spec.resampling == "held" and ratios.max() > 1:
+            signals.notes.append("Held readings fill the steps between, so expect errors beyond the intervals.")
     elif not len(data.lost) and not any(recording.peak_rate for recording in data.recordings):
         return signals
     return _aligned(data, signals, rates, ratios, spec.resampling)
