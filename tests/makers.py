@@ -1,5 +1,6 @@
 """Small data with known answers."""
 
+import itertools
 import os
 import shutil
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import sensilla
 
@@ -54,3 +56,18 @@ def program(name):
         pytest.skip(f"{name} is not installed")
     assert path, f"CI must install {name}"
     return path
+
+
+def pieces(size, rng, longest=90):
+    """Slices that cut so many rows at random, some of them empty."""
+    edges = np.append(0, rng.integers(0, longest, 4 * size // longest + 9).cumsum())
+    return [slice(low, high) for low, high in itertools.pairwise([*edges[edges < size], size])]
+
+
+def assert_streams_as_it_predicts(model, data, rng, longest=90, **options):
+    stream = model.stream(**options)
+    live = [stream.push(data[part]) for part in pieces(len(data), rng, longest)] + [stream.gap()]
+    live = pl.concat(filter(len, live))
+    options.pop("patience", None)
+    assert_frame_equal(live, model.predict(data, **options).select(live.columns), abs_tol=1e-4, rel_tol=1e-4)
+    return live

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -15,11 +15,14 @@ from sensilla.data.recordings import Data
 from sensilla.errors import first_line
 from sensilla.formats import read as reader
 from sensilla.machine import rare_collections
-from sensilla.options import FitOptions, PredictOptions, ReadOptions, seconds
+from sensilla.options import FitOptions, PredictOptions, ReadOptions, StreamOptions, seconds
 from sensilla.report import Report
 from sensilla.runtime import modelfile
 from sensilla.runtime.predictor import Predictor
 from sensilla.tasks import Outputs
+
+if TYPE_CHECKING:
+    from sensilla.runtime.live.stream import Stream
 
 
 class Model:
@@ -55,6 +58,12 @@ class Model:
     def run(self, array: NDArray[Any]) -> Outputs:
         """The graph's outputs for an array, as arrays: `predict` without the cost of a frame."""
         return self.predictor.run_array(np.asarray(array))
+
+    def stream(self, **options: Any) -> "Stream":
+        """Keeps state between pushes of live samples, for one stream or many."""
+        from sensilla.runtime.live.stream import Stream
+
+        return Stream(self.predictor, StreamOptions.of(options))
 
     def evaluate(self, data: Any, by: str | None = None, **options: Any) -> Report:
         """Scores the model on labelled data, with a row for each value of the column `by`."""

@@ -141,6 +141,12 @@ class PredictOptions(ReadOptions):
     remaining: File = _option("For rul: a file or a column with the life left after each series' last row.")
 
 
+class StreamOptions(PredictOptions):
+    """How to run a model over live samples."""
+
+    patience: int = _option("How many samples wait for any that come late.", 0, ge=0, le=4096)
+
+
 class FitOptions(PredictOptions):
     """How to split the data and learn from it."""
 

@@ -55,11 +55,12 @@ class Aligner:
         """The last samples, as if the last reading held."""
         return self._resampled(self.length(self.ticks))
 
-    def last_needed(self, samples: Ints, ticks: Floats) -> Ints:
-        """For each sample, the last of the readings at these ticks that goes into it."""
-        tick = (samples * self.down + self.reach) // self.up
-        reading = np.searchsorted(ticks, tick) if self.interpolates else np.searchsorted(ticks, tick, "right") - 1
-        return reading.clip(max=len(ticks) - 1)
+    def source(self, samples: Ints, ticks: Floats, is_delayed: bool = False) -> Ints:
+        """Which of the readings at these ticks each sample lies at, or if delayed, is the last to go into it."""
+        tick = (samples * self.down + self.reach) // self.up if is_delayed else samples * self.down / self.up
+        if is_delayed and self.interpolates:
+            return np.searchsorted(ticks, tick).clip(max=len(ticks) - 1)
+        return np.searchsorted(ticks, tick, "right") - 1
 
     def length(self, ticks: int) -> int:
         return -(-ticks * self.up // self.down)

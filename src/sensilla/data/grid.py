@@ -118,17 +118,11 @@ class Grid:
 
     def _constants(self, first: Ints) -> Floats:
         assert self.data
-        values = []
+        values: list[Floats | Ints] = []
         if self.spec.calendar:
             if not self.data.time or self.data.table.schema[self.data.time] != pl.Datetime:
                 raise SensillaError("the model uses the calendar, but the data has no dates. See --time.")
-            stamps = self.data.table[self.data.time].gather(self.signals.rows(first - 1))
-            zone, own = self.spec.timezone, stamps.dtype.time_zone  # type: ignore[attr-defined]
-            # A bare offset says nothing of summer time, so beside one, new local stamps are taken as they are.
-            if zone and own and (own == "UTC" or not zone.startswith("Etc/")):
-                stamps = stamps.dt.convert_time_zone(zone)
-            seconds = stamps.dt.replace_time_zone(None).to_physical().to_numpy() / 1e6
-            values += [seconds % PERIODS[period] / PERIODS[period] for period in self.spec.calendar]
+            values += phases(self.data.table[self.data.time].gather(self.signals.rows(first - 1)), self.spec)
         if self.spec.per:
             values.append(_machine_numbers(self.data, self.spec, self.signals.rows(first)))
         return np.stack(values, axis=1).astype(np.float32)
@@ -160,6 +154,16 @@ class Grid:
 
     def thinned(self) -> list[str]:
         return [f"Of {self._numbers.size:,} windows, one in {self.thinning:,} is used."] if self.thinning > 1 else []
+
+
+def phases(stamps: pl.Series, spec: WindowSpec) -> list[Floats]:
+    """How far each period of the calendar has come."""
+    zone, own = spec.timezone, stamps.dtype.time_zone  # type: ignore[attr-defined]
+    # A bare offset says nothing of summer time, so beside one, new local stamps are taken as they are.
+    if zone and own and (own == "UTC" or not zone.startswith("Etc/")):
+        stamps = stamps.dt.convert_time_zone(zone)
+    seconds = stamps.dt.replace_time_zone(None).to_physical().to_numpy() / 1e6
+    return [seconds % PERIODS[period] / PERIODS[period] for period in spec.calendar]
 
 
 def samples_of(measured: Signals, condition: pl.Series) -> Ints:

@@ -109,3 +109,17 @@ def spans(starts: Mask) -> tuple[Ints, Ints]:
     """The first index and the end of each run, given where runs begin."""
     low = np.flatnonzero(starts)
     return low, np.append(low[1:], len(starts))[: len(low)]
+
+
+def spread(counts: Ints) -> tuple[Ints, Ints]:
+    """For counts 2, 3: the owners 0, 0, 1, 1, 1 and the places 0, 1, 0, 1, 2."""
+    owner = np.repeat(np.arange(len(counts)), counts)
+    return owner, np.arange(len(owner)) - (counts.cumsum() - counts)[owner]
+
+
+def distinct_rows(marks: Mask) -> tuple[Mask, Ints]:
+    """The different rows, and which of them each row is."""
+    packed = np.packbits(marks, axis=1)
+    keys = packed[:, 0] if packed.shape[1] == 1 else np.ascontiguousarray(packed).view(f"V{packed.shape[1]}")[:, 0]
+    _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
+    return marks[firsts], which

@@ -161,8 +161,10 @@ def _aligned(data: Data, signals: Signals, rates: Floats, ratios: Floats, resamp
             samples = aligner.push(readings[part], own[part]) if part else aligner.finish()
             numbers = np.arange(aligner.given - len(samples), aligner.given)
             values[start + numbers] = samples
-            source = np.searchsorted(own, numbers * aligner.down / aligner.up, "right") - 1
-            rows[start + numbers] = low + (aligner.last_needed(numbers, own) if resampling == "delayed" else source)
+            source = aligner.source(numbers, own)
+            rows[start + numbers] = low + (
+                aligner.source(numbers, own, is_delayed=True) if resampling == "delayed" else source
+            )
             if missing is not None and signals.missing is not None:
                 is_lost = (own[source] <= numbers - 1) & (aligner.filter is None and not aligner.interpolates)
                 missing[start + numbers] = signals.missing[low + source] | is_lost[:, None]

@@ -49,6 +49,11 @@ class WindowSpec(BaseModel, frozen=True, defer_build=True):
         return self.span if self.unheld == "answer" else 0
 
     @property
+    def answers_samples(self) -> bool:
+        """Whether windows tile the data, and give an answer for each of their samples."""
+        return self.pads and self.span > 1
+
+    @property
     def shape(self) -> tuple[int, int]:
         return len(self.channels) + len(self.calendar) + bool(self.per), self.window
 

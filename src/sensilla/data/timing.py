@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from sensilla.data import store
-from sensilla.data.runs import Floats, Ints
+from sensilla.data.runs import Floats, Ints, Mask
 from sensilla.errors import SensillaError
 
 GAP_STEPS = 3.5  # a longer step is a gap; jitter and a lost sample or two stay below it
+SHORT_STEP, LOST_STEP, STEADY_SHARE = 0.7, 1.7, 0.85
 RESTART_STEPS = 16  # a longer step backwards is a new start; a shorter one is disorder
 PACE_STEPS, PACE_TOLERANCE = 64, 0.2
 SAMPLED_STEPS = 20_011
@@ -59,19 +60,23 @@ def measure(seconds: Floats) -> Timing:
     breaks, long, steady, repeats = [], [], 0, 0
     for part in store.ranges(len(seconds), 4):
         steps = _steps(seconds, part)
-        odd = np.flatnonzero(~((steps > 0.7 * usual) & (steps < 1.3 * usual)))
+        odd = np.flatnonzero(~is_steady(steps, usual))
         rows, steps = part.start + odd, steps[odd]
         if not np.isfinite(steps).all():
             raise SensillaError("the time column holds an infinite value.")
         breaks.append(rows[(steps < 0) | (steps > GAP_STEPS * usual)])
-        long.append(rows[(steps > 1.7 * usual) & (steps <= GAP_STEPS * usual)])
+        long.append(rows[(steps > LOST_STEP * usual) & (steps <= GAP_STEPS * usual)])
         steady, repeats = steady + part.stop - part.start - len(odd), repeats + int((steps == 0).sum())
     broken = np.concatenate(breaks)
     leaps = seconds[broken] - seconds[broken - 1]
-    lost = _lost(seconds, np.concatenate(long), usual) if steady > 0.85 * (len(seconds) - 1) else broken[:0]
+    lost = _lost(seconds, np.concatenate(long), usual) if steady > STEADY_SHARE * (len(seconds) - 1) else broken[:0]
     rate = _rate(seconds, broken, len(lost))
     peak = rate and _peak_rate(seconds, round(PACE_STEPS * max(1.0, usual * rate)), rate, broken, lost)
     return Timing(rate, peak, broken[leaps > 0], broken[leaps < 0], lost, repeats - 1)
+
+
+def is_steady(steps: Floats, usual: float = 1.0) -> Mask:
+    return (steps > SHORT_STEP * usual) & (steps < (2 - SHORT_STEP) * usual)
 
 
 def _steps(seconds: Floats, part: slice) -> Floats:
@@ -94,7 +99,7 @@ def _lost(seconds: Floats, long: Ints, usual: float) -> Ints:
         rows = rows.clip(1, len(seconds) - 1)
         return (seconds[rows] - seconds[rows - 1]) / usual
 
-    alone = long[(steps(long - 1) > 0.7) & (steps(long + 1) > 0.7)]
+    alone = long[(steps(long - 1) > SHORT_STEP) & (steps(long + 1) > SHORT_STEP)]
     return np.repeat(alone, steps(alone).round().astype(int) - 1)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sensilla.data import store
-from sensilla.data.runs import Floats, Ints, Mask, Runs
+from sensilla.data.runs import Floats, Ints, Mask, Runs, spread
 
 
 @dataclass(frozen=True)
@@ -87,12 +87,6 @@ def covering(cases: Windows) -> tuple[Windows, Ints]:
     """Evenly spaced windows that cover each whole case, and the first of each case's windows."""
     spare = np.maximum(0, cases.high - cases.low - cases.length)
     counts = 1 + -(-spare // cases.length)
-    case, place = _spread(counts)
+    case, place = spread(counts)
     start = cases.low[case] + place * spare[case] // np.maximum(1, counts[case] - 1)
     return replace(cases[case], start=start), counts.cumsum() - counts
-
-
-def _spread(counts: Ints) -> tuple[Ints, Ints]:
-    """For counts 2, 3: the owners 0, 0, 1, 1, 1 and the places 0, 1, 0, 1, 2."""
-    owner = np.repeat(np.arange(len(counts)), counts)
-    return owner, np.arange(len(owner)) - (counts.cumsum() - counts)[owner]

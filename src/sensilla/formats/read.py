@@ -44,7 +44,7 @@ def read(source: Any, options: ReadOptions, remembered: Reading | None = None) -
     else:
         titles = [f"data {number + 1}" for number in range(len(items))] if len(items) > 1 else ["data"]
         ready = [
-            _tidied(replace(_from_memory(item, reading), file=title), reading)
+            _tidied(replace(from_memory(item, reading), file=title), reading)
             for item, title in zip(items, titles, strict=True)
         ]
     first, widths = ready[0], {sheet.stored_columns for sheet in ready}
@@ -118,7 +118,7 @@ def _from_database(url: str, reading: Reading) -> Sheet:
         return replace(databases.from_url(url, reading), file=name)
 
 
-def _from_memory(item: Any, reading: Reading) -> Sheet:
+def from_memory(item: Any, reading: Reading) -> Sheet:
     if isinstance(item, pl.DataFrame | pl.LazyFrame):
         return Sheet(item.lazy().collect())
     if isinstance(item, np.ndarray):

@@ -13,13 +13,21 @@ from sensilla.tasks import Outputs
 BATCH_VALUES = 2**13  # small batches keep every feature map in the processor's cache
 
 
+def session(content: bytes, is_optimised: bool = True) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    # Threads take whole batches instead: ONNX Runtime's own spin, and collapse on a busy machine.
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    # Its fused int8 kernels saturate on processors without VNNI. In floats, our int8 sums are exact everywhere.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    if not is_optimised:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+
+
 class Graph:
     def __init__(self, content: bytes) -> None:
-        options = onnxruntime.SessionOptions()
-        # Threads take whole batches instead: ONNX Runtime's own spin, and collapse on a busy machine.
-        options.intra_op_num_threads = 1
-        options.log_severity_level = 4
-        self.session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+        self.content, self.session = content, session(content)
         self.outputs = [output.name for output in self.session.get_outputs()]
         self.shapes = {item.name: item.shape[1:] for item in self.session.get_inputs()}
 

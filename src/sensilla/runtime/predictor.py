@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -24,6 +24,10 @@ from sensilla.runtime.graph import Graph
 from sensilla.runtime.modelfile import ModelFile
 from sensilla.tasks import TASKS, Outputs
 
+if TYPE_CHECKING:
+    from sensilla.runtime.sharing.engine import Shared
+
+WORTH_SHARING = 2**28  # windows times the graph's bytes: about the work of rewriting it
 log = logging.getLogger("sensilla")
 
 
@@ -35,8 +39,15 @@ class Predictor:
         self.graph = Graph(file.contents[file.manifest.graphs[0].file])
         self.reads_plainly = not (file.manifest.reading.missing or file.manifest.reading.define)
         self.cuts_plainly = self.spec.is_plain and self.spec.window > 1
+        self._shared: dict[int, Shared | None] = {}
         if self.graph.shapes != {SIGNAL: list(self.spec.shape)}:
             raise SensillaError("its graph does not take the inputs that it describes")
+
+    def check(self, options: PredictOptions) -> None:
+        spec = self.spec
+        applies = {"machine": spec.per, "per": spec.per, "at": spec.at, "hop": not (spec.trail and spec.pads)}
+        if wrong := [option for option, holds in applies.items() if getattr(options, option) and not holds]:
+            raise SensillaError(f"--{wrong[0]} does not apply to this {self.file.manifest.task} model.")
 
     def read(self, source: Any, options: PredictOptions) -> tuple[Data, WindowSpec]:
         """The data, and how to cut it."""
@@ -48,14 +59,7 @@ class Predictor:
             options = options.model_copy(update={"columns": joined(spec.channels), "layout": layout})
             spec = spec.model_copy(update={"indicators": {}})
         data = read(source, options, self.file.manifest.reading)
-        for option, applies in [
-            ("machine", spec.per),
-            ("per", spec.per),
-            ("at", spec.at),
-            ("hop", not (spec.trail and spec.pads)),
-        ]:
-            if getattr(options, option) and not applies:
-                raise SensillaError(f"--{option} does not apply to this {self.file.manifest.task} model.")
+        self.check(options)
         spec = spec.model_copy(update={"per": options.per}) if options.per else spec
         if options.machine and spec.per:
             name = next(name for name in (spec.per, "machine") if name != "file")
@@ -118,10 +122,25 @@ class Predictor:
         return cut, grid.spec.hop is None
 
     def run(self, cut: Windows, whole: bool) -> Outputs:
+        if not whole and len(cut) * len(self.graph.content) >= WORTH_SHARING:
+            hop = int(np.median(np.diff(cut.start[:1024]))) if len(cut) > 1 else 0
+            if shared := self.shared(hop):
+                return shared.run(cut, self.graph)
         if not whole or (cut.high - cut.low <= cut.length).all():
             return self.graph.run({SIGNAL: cut})
         pieces, firsts = windows.covering(cut)
         return self.task.merge(self.graph.run({SIGNAL: pieces}), firsts)
+
+    def shared(self, hop: int) -> "Shared | None":
+        """The graph for windows a hop apart, if they have work to share."""
+        spec = self.spec
+        if not 0 < 4 * hop <= spec.window or spec.at or spec.unheld != "nothing" or spec.per or spec.calendar:
+            return None
+        if hop not in self._shared:
+            from sensilla.runtime.sharing.engine import Shared
+
+            self._shared[hop] = Shared.of(self.graph.content, spec.shape, hop)
+        return self._shared[hop]
 
     def _check_array(self, array: NDArray[Any]) -> None:
         wanted = self.spec.channels

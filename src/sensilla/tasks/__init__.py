@@ -81,6 +81,8 @@ class Task(BaseModel, ABC, frozen=True, defer_build=True):
     groups_recur: ClassVar[bool] = True  # a group's name in other data means the same one
     looks_back: ClassVar[bool] = False  # inputs may reach back into another side
     splits_in_time: ClassVar[bool] = False  # every recording, unless the user names a group
+    answers_idle: ClassVar[bool] = False  # a stopped machine still gets rows
+    answers_lost: ClassVar[bool] = False  # so does a sample that the stamps show to be lost
     splits_on_target: ClassVar[bool] = False  # what must be new at test time is the target itself
 
     @classmethod
@@ -131,6 +133,11 @@ class Task(BaseModel, ABC, frozen=True, defer_build=True):
     def has_learned(self, metrics: Mapping[str, Any]) -> bool:
         """Whether these test metrics pass the exercise."""
 
+    @property
+    def known_inputs(self) -> list[str]:
+        """The last channels, whose future the model needs."""
+        return []
+
     def remembered(self) -> dict[str, Any]:
         """The options with which `read_target` must read new data."""
         return {}
@@ -145,7 +152,7 @@ class Task(BaseModel, ABC, frozen=True, defer_build=True):
         return {name: (np.add.reduceat(own, firsts).T / counts).T.astype(own.dtype) for name, own in outputs.items()}
 
     def columns(self, outputs: Outputs) -> list[pl.Series]:
-        """The columns of `predict`, for a task with a row for each window."""
+        """The columns of `predict` after those that say where. Streams use them too."""
         return [pl.Series(name, values) for name, values in outputs.items()]
 
     def answers(self, grid: Grid, run: Run, is_rolling: bool) -> Iterator[pl.DataFrame]:

@@ -1,6 +1,7 @@
 """Anomaly detection: how unlike normal running each sample is, from the past alone."""
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -44,7 +45,7 @@ class Anomaly(Task, frozen=True):
 
     options = ("per", "active", "false_alarms", "positive")
     needs_target = False
-    only_scores = looks_back = True
+    only_scores = looks_back = answers_idle = True
 
     @classmethod
     def read_target(cls, data: Data, options: FitOptions) -> Target:
@@ -155,18 +156,22 @@ class Anomaly(Task, frozen=True):
         stretch, was_on = -1, False
         for windows in grid.chunks(with_idle=True):
             outputs, rows = run(windows), answered_rows(grid, windows)[0]
-            alarm = latched(outputs["level"], np.diff(windows.low, prepend=stretch) != 0, was_on)
+            alarm = latched(outputs["level"], changes(windows.low), was_on & (windows.low == stretch))
             stretch, was_on = windows.low[-1], alarm[-1]
-            answers = locate(grid.data, rows, rows).with_columns(
-                score=outputs["score"], alarm=alarm, channel=pl.Series(self.channels).gather(outputs["channel"])
-            )
-            if grid.idle:
-                running = pl.Series(~grid.idle[windows.start + grid.spec.lead])
-                status = pl.when(running).then(pl.lit("ok")).otherwise(pl.lit("idle"))
-                answers = answers.with_columns(
-                    pl.when(running).then(pl.col("score", "channel")), pl.col("alarm") & running, status=status
-                )
-            yield answers
+            idle = {"idle": grid.idle[windows.start + grid.spec.lead]} if grid.idle else {}
+            yield locate(grid.data, rows, rows).hstack(self.columns({**outputs, "alarm": alarm, **idle}))
+
+    def columns(self, outputs: Outputs) -> list[pl.Series]:
+        score, channel = pl.Series("score", outputs["score"]), self._names.gather(outputs["channel"])
+        if (idle := outputs.get("idle")) is None:
+            return [score, pl.Series("alarm", outputs["alarm"]), channel]
+        stopped, status = np.flatnonzero(idle), pl.Series("status", ["ok", "idle"]).gather(idle.astype(int))
+        alarm = pl.Series("alarm", outputs["alarm"] & ~idle)
+        return [score.scatter(stopped, None), alarm, channel.scatter(stopped, None), status]
+
+    @cached_property
+    def _names(self) -> pl.Series:
+        return pl.Series("channel", self.channels)
 
     def in_sequence(self, examples: Examples, outputs: Outputs) -> Outputs:
         return {**outputs, "alarm": latched(outputs["level"], changes(examples.windows.low))}
@@ -191,7 +196,7 @@ class Anomaly(Task, frozen=True):
         always = metrics.alarm_scores(faults, np.full(len(faults), faults.any()))
         baseline = {"name": "always alarming" if faults.any() else "never alarming", "n": len(faults)} | always
         baseline["auc_pr"] = float(faults.mean()) if faults.any() else None
-        blame = pl.Series("channel", self.channels).gather(outputs["channel"][outputs["alarm"]])
+        blame = self._names.gather(outputs["channel"][outputs["alarm"]])
         details = {
             "counts": metrics.confusion(faults * 1, alarm * 1, 2).tolist(),
             "blamed": blame.value_counts(name="alarms").sort("alarms", "channel", descending=[True, False]).to_dicts(),
@@ -240,7 +245,7 @@ class Anomaly(Task, frozen=True):
         return figures
 
 
-def latched(level: Ints, opens: Mask, was_on: bool = False) -> Mask:
-    """An alarm that is raised stays on until the level is quiet, or a new stretch opens."""
-    decides = np.maximum.accumulate(np.where((level != BETWEEN) | opens, np.arange(len(level)), -1))
-    return np.where(decides < 0, was_on, level[decides] == RAISED)
+def latched(level: Ints, opens: Mask, was_on: Mask | bool = False) -> Mask:
+    """An alarm that is raised stays on until the level is quiet. Where a run `opens`, it is as it was before."""
+    is_on = (level == RAISED) | ((level == BETWEEN) & was_on)
+    return is_on[np.maximum.accumulate(np.arange(len(level)) * ((level != BETWEEN) | opens))]

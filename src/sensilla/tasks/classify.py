@@ -10,7 +10,7 @@ import polars as pl
 from sensilla.data import columns, store
 from sensilla.data.examples import Examples, Target
 from sensilla.data.recordings import Data
-from sensilla.data.runs import Floats, Ints, Runs, codes
+from sensilla.data.runs import Floats, Ints, Mask, Runs, codes, distinct_rows
 from sensilla.data.spec import WindowSpec
 from sensilla.data.splits import TRAIN
 from sensilla.errors import SensillaError, count, listing, unknown
@@ -18,6 +18,7 @@ from sensilla.options import FitOptions, alarm_rate
 from sensilla.tasks import TASKS, Outputs, Scores, Survey, Task, framing, metrics, only_target, target_columns
 
 MAX_CLASSES, MAX_NUMBERED_CLASSES, RARE = 1000, 100, 10
+MOST_REMEMBERED = 256
 MOST_INSTANTS = 0.1  # of the rows
 
 
@@ -167,16 +168,21 @@ class Classify(Task, frozen=True):
     def _names(self) -> pl.Series:
         return pl.Series("prediction", self.classes)
 
+    @cached_property
+    def _sets(self) -> dict[bytes, pl.Series]:
+        return {}
+
     def columns(self, outputs: Outputs) -> list[pl.Series]:
         probabilities = outputs["probabilities"]
-        known: dict[bytes, int] = {}
-        which = [known.setdefault(row.tobytes(), len(known)) for row in outputs["candidates"]]
-        sets = [self._names.filter(np.frombuffer(row, bool)) for row in known]
-        candidates = pl.Series("candidates", sets, pl.List(self._names.dtype))
+        sets, which = distinct_rows(outputs["candidates"])
+        if (key := sets.tobytes()) not in self._sets:  # a stream meets the same few again and again
+            if len(self._sets) > MOST_REMEMBERED:
+                self._sets.clear()
+            self._sets[key] = listed("candidates", self._names, sets)
         return [
-            pl.Series("prediction", [self.classes[index] for index in outputs["prediction"]], self._names.dtype),
+            self._names.gather(outputs["prediction"]),
             pl.Series("confidence", probabilities.max(axis=1)),
-            candidates if len(sets) == len(which) else candidates.gather(which),
+            self._sets[key].gather(which),
             *(
                 pl.Series(f"p_{name}", values)
                 for name, values in zip(self.classes, probabilities.T.copy(), strict=True)
@@ -255,6 +261,11 @@ class Classify(Task, frozen=True):
         if untested := [row["class"] for row in known if not row["n"]]:
             notes.append(f"No scored example has the class {listing(untested)}, so the score says nothing about it.")
         return notes + metrics.coverage_notes(coverage, "prediction sets held the true class")
+
+
+def listed(title: str, names: pl.Series, chosen: Mask) -> pl.Series:
+    """For each row of `chosen`, a list of the names that it marks."""
+    return pl.Series(title, [names.filter(row) for row in chosen], pl.List(names.dtype))
 
 
 def _of_truth(per_class: np.ndarray, actual: Ints) -> np.ndarray:

@@ -96,18 +96,20 @@ class Denoise(Task, frozen=True):
         assert grid.data
         readings = grid.data.table.select(channels.require(grid.data, self.channels))
         for samples, outputs in each_sample(grid, run):
-            # Noise too fine for the graph's 32 bits, as on a latitude, is left as it is.
-            is_fine = 4 * np.spacing(np.abs(outputs["values"])) > self.noise
-            smooth = np.where(
-                is_fine, readings[grid.signals.rows(samples)].cast(pl.Float64).to_numpy(), outputs["values"]
-            )
-            values = pl.from_numpy(np.where(missing[samples], np.nan, smooth), self.channels, orient="row")
+            own = np.where(missing[samples], np.nan, readings[grid.signals.rows(samples)].cast(pl.Float64).to_numpy())
             is_row = (
                 np.isin(samples, np.searchsorted(rows, rows[samples]))
                 if (rows := grid.signals.source_rows) is not None
                 else True
             )
-            yield places(grid, samples).hstack(values.fill_nan(None)).filter(is_row)
+            yield places(grid, samples).hstack(self.columns({**outputs, "readings": own})).filter(is_row)
+
+    def columns(self, outputs: Outputs) -> list[pl.Series]:
+        readings, values = outputs["readings"], outputs["values"]
+        # Noise too fine for the graph's 32 bits, as on a latitude, is left as it is.
+        is_kept = np.isnan(readings) | (4 * np.spacing(np.abs(values)) > self.noise)
+        smooth = zip(self.channels, np.where(is_kept, readings, values).T, strict=True)
+        return [pl.Series(name, own, nan_to_null=True) for name, own in smooth]
 
     def trial(self, examples: Examples, run: Run) -> Outputs:
         """Beside the clean copy. With none, each reading is the truth for an estimate that never saw it."""

@@ -33,7 +33,7 @@ from sensilla.tasks import (
     metrics,
     target_columns,
 )
-from sensilla.tasks.future import times_after
+from sensilla.tasks.future import RECENT_ROWS, times_after
 from sensilla.tasks.regress import beside_truth, quantity
 
 USUAL_CONTEXT, LONGEST_CONTEXT = 256, 2048
@@ -156,19 +156,30 @@ class Forecast(Task, frozen=True):
 
     def _rows(self, grid: Grid, windows: Windows, outputs: Outputs) -> pl.DataFrame:
         assert grid.data
-        spec, each = grid.spec, len(self.targets) * grid.spec.span
-        last = grid.signals.rows(windows.start + spec.lead - 1)
-        origin = np.repeat(np.arange(len(windows)), each)
-        step = np.tile(np.arange(1, spec.span + 1), len(windows) * len(self.targets))
-        channel = pl.Series(self.targets).gather(np.arange(len(origin)) // spec.span % len(self.targets))
-        time = times_after(grid.data, spec.rate, last, origin, step)
-        values = [pl.Series(name, outputs[name].ravel()) for name in ("prediction", "lower", "upper")]
-        values += [
-            pl.Series(f"q{100 * level:g}", outputs["quantiles"][:, at].ravel())
-            for at, level in enumerate(self.quantiles)
+        data, spec, values = grid.data, grid.spec, self.columns(outputs)
+        last, axis = grid.signals.rows(windows.start + spec.lead - 1), data.table[data.time or "row"]
+        places = locate(data, grid.signals.rows(windows.start), last)
+        places = places[np.repeat(np.arange(len(windows)), len(self.targets) * spec.span)]
+        recent = axis[: int(last[-1]) + 1].tail(RECENT_ROWS)
+        values.insert(2, times_after(places["end"], values[1], recent, data.units, spec.rate if data.time else None))
+        return places.hstack(values)
+
+    def columns(self, outputs: Outputs) -> list[pl.Series]:
+        """A row for each origin, channel and step."""
+        _, channel, step = np.indices(outputs["prediction"].shape).reshape(3, -1)
+        return [
+            pl.Series("channel", self.targets).gather(channel),
+            pl.Series("step", step + 1),
+            *(pl.Series(name, outputs[name].ravel()) for name in ("prediction", "lower", "upper")),
+            *(
+                pl.Series(f"q{100 * level:g}", outputs["quantiles"][:, at].ravel())
+                for at, level in enumerate(self.quantiles)
+            ),
         ]
-        places = locate(grid.data, grid.signals.rows(windows.start), last)[origin]
-        return places.with_columns(channel=channel, step=step, time=time).hstack(values)
+
+    @property
+    def known_inputs(self) -> list[str]:
+        return self.known
 
     def trial(self, examples: Examples, run: Run) -> Outputs:
         """With the truth, and with what repeating the last step or the last day would give."""

@@ -4,26 +4,29 @@ import numpy as np
 import polars as pl
 
 from sensilla.data import clock
-from sensilla.data.recordings import RATE_TOLERANCE, Data
+from sensilla.data.recordings import RATE_TOLERANCE
 from sensilla.data.runs import Ints
 from sensilla.data.spec import PERIODS
 
 RECENT_ROWS = 9
 
 
-def times_after(data: Data, rate: float | None, rows: Ints, origin: Ints, steps: Ints) -> pl.Series:
-    """So many steps after the row of each origin. Days and months follow the calendar, whatever their length."""
-    axis = data.table[data.time or "row"]
-    last = axis.gather(rows).gather(origin)
-    if not (data.time and rate):
-        return last + pl.Series(steps)
-    recent = axis[max(0, int(rows[-1]) + 1 - RECENT_ROWS) : int(rows[-1]) + 1]
+def times_after(
+    last: pl.Series, steps: pl.Series, recent: pl.Series, units: dict[str, str], rate: float | None
+) -> pl.Series:
+    """So many steps after each time. Days and months follow the calendar, where the `recent` times did."""
+    if last.is_empty():
+        return last.alias("time")
+    return (_later(last, steps.to_numpy(), recent, units, rate) if rate else last + steps).alias("time")
+
+
+def _later(last: pl.Series, steps: Ints, recent: pl.Series, units: dict[str, str], rate: float) -> pl.Series:
     own = float(np.median(np.diff(recent.to_physical().to_numpy())))
-    unit = clock.unit_in_seconds(axis.name, data.units) if axis.dtype.is_numeric() else 1e-6
+    unit = clock.unit_in_seconds(recent.name, units) if recent.dtype.is_numeric() else 1e-6
     # The data's own step is exact, and the model's rate is rounded.
     step = own if abs(own * unit * rate - 1) <= RATE_TOLERANCE / 100 else float(f"{1 / rate:.5g}") / unit
-    if axis.dtype.is_numeric():
-        return last + pl.Series(steps * (int(step) if axis.dtype.is_integer() and step.is_integer() else step))
+    if recent.dtype.is_numeric():
+        return last + pl.Series(steps * (int(step) if recent.dtype.is_integer() and step.is_integer() else step))
     days, months = 1 / rate / PERIODS["day"], 12 / rate / PERIODS["year"]
     if (
         months > 0.95
@@ -36,7 +39,7 @@ def times_after(data: Data, rate: float | None, rows: Ints, origin: Ints, steps:
         return last.dt.add_business_days(pl.Series(steps), roll="backward")
     if days > 0.95 and abs(days / round(days) - 1) < RATE_TOLERANCE and recent.dt.time().n_unique() == 1:
         return last.dt.offset_by(pl.Series(steps * round(days)).cast(pl.String) + "d")
-    return (last.to_physical() + pl.Series(np.round(steps * step).astype(np.int64))).cast(axis.dtype)
+    return (last.to_physical() + pl.Series(np.round(steps * step).astype(np.int64))).cast(recent.dtype)
 
 
 def _ends_months(stamps: pl.Series) -> bool:

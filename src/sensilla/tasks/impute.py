@@ -46,7 +46,7 @@ class Impute(Task, frozen=True):
 
     options = ("gap",)
     needs_target = False
-    splits_in_time = True
+    splits_in_time = answers_lost = True
 
     @classmethod
     def suits(cls, data: Data, options: FitOptions) -> bool:
@@ -104,13 +104,14 @@ class Impute(Task, frozen=True):
         assert data and missing is not None
         readings = data.table.select(channels.require(data, self.targets))
         for numbers, outputs in each_sample(grid, run):
-            own, is_filled = readings[grid.signals.rows(numbers)].cast(pl.Float64), missing[numbers]
-            values = [
-                pl.Series(name, np.where(is_filled[:, at], outputs["values"][:, at], own[:, at].to_numpy()))
-                for at, name in enumerate(self.targets)
-            ]
-            flags = [pl.Series(f"{name}_filled", is_filled[:, at]) for at, name in enumerate(self.targets)]
-            yield places(grid, numbers).hstack(values + flags)
+            own = readings[grid.signals.rows(numbers)].cast(pl.Float64).to_numpy()
+            own = np.where(missing[numbers, : len(self.targets)], np.nan, own)
+            yield places(grid, numbers).hstack(self.columns({**outputs, "readings": own}))
+
+    def columns(self, outputs: Outputs) -> list[pl.Series]:
+        readings, estimates = (outputs[name][:, : len(self.targets)].T for name in ("readings", "values"))
+        values, flags = np.where(np.isnan(readings), estimates, readings), (f"{name}_filled" for name in self.targets)
+        return [*map(pl.Series, self.targets, values), *map(pl.Series, flags, np.isnan(readings))]
 
     def trial(self, examples: Examples, run: Run) -> Outputs:
         """Hides a gap in one channel of each window, at a place and in a channel that follow from where it lies."""

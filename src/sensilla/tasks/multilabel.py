@@ -9,7 +9,7 @@ import polars as pl
 from sensilla.data import columns, store
 from sensilla.data.examples import Examples, Target
 from sensilla.data.recordings import Data
-from sensilla.data.runs import Floats, Ints, Mask, Runs
+from sensilla.data.runs import Floats, Ints, Mask, Runs, distinct_rows
 from sensilla.errors import SensillaError, listing
 from sensilla.options import FitOptions, joined
 from sensilla.tasks import (
@@ -25,7 +25,7 @@ from sensilla.tasks import (
     only_target,
     target_columns,
 )
-from sensilla.tasks.classify import MAX_CLASSES, Classify
+from sensilla.tasks.classify import MAX_CLASSES, Classify, listed
 
 YES, NO = {"1", "true", "yes"}, {"0", "false", "no"}
 NOTHING = {"none", "normal", "ok", ""}
@@ -109,9 +109,9 @@ class Multilabel(Task, frozen=True):
         return _marks(examples.truth, self.labels).astype(np.float32)
 
     def columns(self, outputs: Outputs) -> list[pl.Series]:
-        probabilities, names = outputs["probabilities"], np.array(self.labels)
-        sets, which = np.unique(probabilities >= 0.5, axis=0, return_inverse=True)
-        prediction = pl.Series("prediction", [names[own].tolist() for own in sets], pl.List(pl.String)).gather(which)
+        probabilities, names = outputs["probabilities"], pl.Series(self.labels)
+        sets, which = distinct_rows(probabilities >= 0.5)
+        prediction = listed("prediction", names, sets).gather(which)
         return [
             prediction,
             *(pl.Series(f"p_{name}", own) for name, own in zip(names, probabilities.T.copy(), strict=True)),

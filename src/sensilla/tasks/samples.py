@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from sensilla.data import clock
 from sensilla.data.grid import Grid
@@ -31,8 +33,18 @@ def each_sample(grid: Grid, run: Run) -> Iterator[tuple[Ints, Outputs]]:
     spec = grid.spec
     grid.check()
     for windows in grid.chunks(width=spec.span * (1 + len(spec.channels) // 4)):
-        samples, exists = numbers(windows.part(spec.lead, spec.span))
-        yield samples[exists], {name: np.moveaxis(own, -1, 1)[exists] for name, own in run(windows).items()}
+        samples, _, outputs = by_sample(windows.part(spec.lead, spec.span), run(windows))
+        yield samples, outputs
+
+
+def by_sample(answered: Windows, outputs: Outputs) -> tuple[Ints, Ints, dict[str, NDArray[Any]]]:
+    """The samples, the window that each lies in, and their outputs."""
+    samples, exists = numbers(answered)
+    return (
+        samples[exists],
+        exists.nonzero()[0],
+        {name: np.moveaxis(own, -1, 1)[exists] for name, own in outputs.items()},
+    )
 
 
 def places(grid: Grid, samples: Ints) -> pl.DataFrame:

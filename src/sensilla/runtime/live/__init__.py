@@ -1,0 +1,1 @@
+"""Answers for samples as they arrive, by the same rules as for a file."""

@@ -1,0 +1,244 @@
+"""`Model.stream()`: samples in, finished decisions out."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from sensilla.data import columns
+from sensilla.data.examples import SIGNAL
+from sensilla.data.grid import phases
+from sensilla.data.recordings import RATE_TOLERANCE
+from sensilla.data.runs import Floats, Ints
+from sensilla.data.signals import MAX_UPSAMPLING
+from sensilla.data.spec import WindowSpec
+from sensilla.errors import SensillaError, count, listing, located
+from sensilla.options import StreamOptions, samples
+from sensilla.runtime.graph import joined
+from sensilla.runtime.live.cutter import Cutter
+from sensilla.runtime.live.intake import UNKNOWN, Intake, Pushed
+from sensilla.runtime.live.pace import Pace, Resampler
+from sensilla.runtime.live.rows import IDLE, OPENS, Rows
+from sensilla.runtime.predictor import Predictor
+from sensilla.runtime.tape import grown
+from sensilla.tasks import Outputs
+from sensilla.tasks.future import RECENT_ROWS, times_after
+
+
+class Stream:
+    """One live stream or many. However the samples are cut into pushes, the rows are those of `predict`."""
+
+    def __init__(self, predictor: Predictor, options: StreamOptions) -> None:
+        self.predictor, self.options, spec = predictor, options, predictor.spec
+        predictor.check(options)
+        hop = samples(options.hop, spec.rate, "--hop") if options.hop else spec.hop
+        self.spec = spec.model_copy(update={"hop": hop, "at": options.at or spec.at})
+        self.intake = Intake(self.spec, predictor.file.manifest.reading.overridden(options))
+        self.cutter = Cutter(predictor, self.spec, self._constants)
+        self.rate, self.ratio = _rates(options.rate, self.spec)
+        self.slots: dict[Hashable, int] = {}
+        self.names: list[Hashable] = []
+        self.free: list[int] = []
+        self.paces: dict[int, Pace] = {}
+        self.resamplers: dict[int, Resampler] = {}
+        self.rows, self.idle, self.machines = (np.zeros(0, np.int64) for _ in range(3))
+        self.numbered = 0  # how many streams, from the first, are named by their slots
+
+    def push(self, samples: Any, times: Any = None, ahead: Any = None) -> pl.DataFrame:
+        """Takes samples, and returns the decisions that they finish.
+
+        `samples` is [time, channel] or a frame. For many streams it is [stream, time, channel], or a dict of those by
+        name, and so are the others. `times` are seconds or stamps, which reveal gaps. `ahead` is [step, input], the
+        known inputs of a forecast for the horizon after the last sample.
+        """
+        return self.frame(self.run(samples, times, ahead))
+
+    def run(self, samples: Any, times: Any = None, ahead: Any = None) -> Outputs:
+        """`push` as arrays: the graph's outputs, `start`, `end`, and `stream`, which indexes `names`."""
+        is_stacked = getattr(samples, "ndim", 0) == 3
+        if is_stacked and self.intake.is_plain and times is None and not (self.ratio or self._known or self.paces):
+            return self._joined(self.cutter.take(self._stacked(samples)))
+        if is_stacked or isinstance(samples, Mapping):
+            given, times, ahead = _by_name(samples), _by_name(times), _by_name(ahead)
+        else:
+            given, times, ahead = {None: samples}, {None: times}, {None: ahead}
+        pushed: dict[int, Pushed] = {}
+        futures: dict[int, Floats] = {}
+        for name, own in given.items():  # nothing is taken unless all is sound
+            with located(f"stream {name}" if name is not None else "push"):
+                pushed[slot := self._slot(name)] = self.intake(own, times.get(name))
+                self._check(slot, pushed[slot])
+                futures |= {slot: self._future(ahead.get(name))} if self._known else {}
+        parts = [self._rows(slot, own) for slot, own in sorted(pushed.items())]
+        answers = list(self.cutter.take(Rows.joined(parts))) if parts else []
+        if futures:
+            answers += self.cutter.look_ahead(
+                np.array(sorted(futures)), np.stack([futures[own] for own in sorted(futures)])
+            )
+        return self._joined(answers)
+
+    def gap(self, *names: Hashable) -> pl.DataFrame:
+        """Says that samples were lost, in these streams or in all. Returns what was still waiting for later ones."""
+        return self.frame(self.flush(*names))
+
+    def close(self, *names: Hashable) -> pl.DataFrame:
+        """As `gap`, and then forgets the streams, so that their memory serves new ones."""
+        last = self.gap(*names)
+        for slot in [self.slots.pop(name) for name in names or list(self.slots)]:
+            self.paces.pop(slot, None), self.resamplers.pop(slot, None)
+            self.free.append(slot)
+        self.numbered = 0
+        return last
+
+    def flush(self, *names: Hashable) -> Outputs:
+        """`gap` without the cost of a frame."""
+        if lacking := [name for name in names if name not in self.slots]:
+            raise SensillaError(f"there is no stream named {listing(map(repr, lacking))}.")
+        slots = sorted({self.slots[name] for name in names or self.slots})
+        if not slots:
+            return self._blank
+        waiting = [self._rows(slot, Pushed(np.zeros((0, len(self.spec.channels)))), is_final=True) for slot in slots]
+        return self._joined([*self.cutter.take(Rows.joined(waiting)), *self.cutter.close(np.array(slots))])
+
+    def frame(self, answers: Outputs) -> pl.DataFrame:
+        """What `run` gives, as the rows of `predict`."""
+        task, intake, rows = self.predictor.task, self.intake, len(answers["stream"])
+        places = [intake.as_times(answers[name], name) for name in ("start", "end")]
+        if self.spec.unheld == "all":
+            places = [places[0].alias(intake.name)]
+        values = task.columns({name: own for name, own in answers.items() if name not in ("stream", "start", "end")})
+        if self.spec.horizon:
+            origin = np.repeat(np.arange(rows), len(values[0]) // max(1, rows))
+            places = [own.gather(origin) for own in places]
+            recent = intake.as_times(self.cutter.latest(answers["stream"][-1:], RECENT_ROWS), intake.name)
+            rate = None if intake.axis is None else self.spec.rate
+            values.insert(2, times_after(places[1], values[1], recent, intake.units, rate))
+        if self.names != [None]:
+            streams = pl.Series("stream", [self.names[slot] for slot in answers["stream"].tolist()], strict=False)
+            places.insert(0, streams.gather(origin) if self.spec.horizon else streams)
+        return pl.DataFrame(places + values)
+
+    @property
+    def _known(self) -> list[str]:
+        return self.predictor.task.known_inputs
+
+    @cached_property
+    def _blank(self) -> Outputs:
+        """No answers, of the right kinds."""
+        outputs = self.predictor.graph({SIGNAL: np.zeros((1, *self.spec.shape))})
+        blank = {name: (own[..., 0] if self.spec.answers_samples else own)[:0] for name, own in outputs.items()}
+        blank |= {"alarm": np.zeros(0, bool)} if "level" in blank else {}
+        blank |= {"idle": np.zeros(0, bool)} if self.spec.active and self.predictor.task.answers_idle else {}
+        blank |= {"readings": np.zeros((0, len(self.spec.channels)))} if self.spec.unheld == "all" else {}
+        return blank | {"stream": np.zeros(0, np.int64), "start": np.zeros(0), "end": np.zeros(0)}
+
+    def _joined(self, answers: Iterable[Outputs]) -> Outputs:
+        found = list(answers)
+        return joined(found) if len(found) > 1 else found[0] if found else self._blank
+
+    def _slot(self, name: Hashable) -> int:
+        if name in self.slots:
+            return self.slots[name]
+        machine = self._machine(name)
+        if not self.free:
+            self.free.append(len(self.names))
+            self.names.append(name)
+        if len(self.names) > len(self.rows):
+            self.cutter.grow(size := len(self.names) + len(self.names) // 4)
+            self.rows, self.idle, self.machines = (grown(own, size) for own in (self.rows, self.idle, self.machines))
+        slot = self.slots[name] = self.free.pop()
+        self.names[slot], self.rows[slot], self.idle[slot], self.machines[slot] = name, 0, IDLE, machine
+        return slot
+
+    def _machine(self, name: Hashable) -> int:
+        if not self.spec.per:
+            return 0
+        if (wanted := self.options.machine or str(name)) not in self.spec.machines:
+            raise SensillaError(
+                f"the model has a normal for each {self.spec.per}. Name the stream after one, or give "
+                f"model.stream(machine=...), from: {listing(self.spec.machines)}."
+            )
+        return self.spec.machines.index(wanted)
+
+    def _stacked(self, array: Floats) -> Rows:
+        """Streams that keep step cost no work of their own in Python."""
+        streams, length = array.shape[:2]
+        values = self.intake.checked(array.reshape(streams * length, array.shape[2]), self.spec.channels)
+        self._check(0, Pushed(values))
+        if streams > self.numbered:
+            if any(self._slot(name) != name for name in range(streams)):
+                slots = np.array([self._slot(name) for name in range(streams)])
+                return Rows.joined([self._rows(slots[own], Pushed(array[own])) for own in np.argsort(slots)])
+            self.numbered = streams
+        place = self.rows[:streams, None] + np.arange(1.0, length + 1)
+        self.rows[:streams] += length
+        return Rows.of(np.repeat(np.arange(streams), length), values, place.ravel())
+
+    def _check(self, slot: int, pushed: Pushed) -> None:
+        if pushed.seconds is not None:
+            if not self.paces and self.rows.any():
+                self.intake.axis = None
+                raise SensillaError("these samples have times, but earlier ones had none.")
+            self.paces[slot] = self.paces.get(slot) or Pace(self.spec, self.rate, self.options.patience)
+            self.paces[slot].check(pushed.seconds)
+        elif len(pushed.values) and self.paces:
+            raise SensillaError("these samples have no times, but earlier ones had.")
+        if (
+            len(pushed.values)
+            and self.spec.calendar
+            and (self.intake.axis is None or self.intake.axis.dtype.is_numeric())
+        ):
+            raise SensillaError(
+                "the model uses the calendar, so the samples need dates: give times, or a column of them."
+            )
+
+    def _future(self, ahead: Any) -> Floats:
+        known, horizon = self._known, self.spec.horizon
+        if hasattr(ahead, "columns"):
+            ahead = np.stack([ahead[columns.find(name, list(ahead.columns), "ahead")] for name in known], axis=1)
+        values = np.zeros((0, 1)) if ahead is None else self.intake.checked(ahead, known)[:horizon]
+        if len(values) < horizon or np.isnan(values[-1]).any():
+            raise SensillaError(
+                f"the model needs {listing(known)} for the {count(horizon, 'step')} ahead. Give ahead=."
+            )
+        return values
+
+    def _rows(self, slot: int, pushed: Pushed, is_final: bool = False) -> Rows:
+        size, flags = len(pushed.values), pushed.flags
+        if pushed.idle is not None:
+            idle = np.append(self.idle[slot], pushed.idle)
+            idle = idle[np.maximum.accumulate(np.arange(size + 1) * (idle != UNKNOWN))]
+            flags, self.idle[slot] = flags | idle[1:] | OPENS * (np.diff(idle) != 0), idle[-1]
+        place = self.rows[slot] + np.arange(1.0, size + 1) if pushed.seconds is None else pushed.seconds
+        self.rows[slot] += size
+        rows = Rows.of(np.full(size, slot), pushed.values, place, flags)
+        if slot in self.paces and not self.cutter.is_table:
+            rows = self.paces[slot].take(rows, is_final)
+        if self.ratio:
+            self.resamplers[slot] = self.resamplers.get(slot) or Resampler(self.spec, self.ratio)
+            rows = self.resamplers[slot].take(rows, is_final)
+        return rows
+
+    def _constants(self, slots: Ints, places: Floats) -> Floats:
+        values = phases(self.intake.as_times(places, "time"), self.spec) if self.spec.calendar else []
+        return np.stack(values + [self.machines[slots]] * bool(self.spec.per), axis=1).astype(np.float32)
+
+
+def _by_name(given: Any) -> Mapping[Hashable, Any]:
+    return given if isinstance(given, Mapping) else {} if given is None else dict(enumerate(given))
+
+
+def _rates(text: str | None, spec: WindowSpec) -> tuple[float | None, float | None]:
+    """The rate of the samples, and the factor to the model's where they differ."""
+    if text is None:
+        return spec.rate, None
+    rate = pl.Series([text.lower().removesuffix("hz").strip()]).cast(pl.Float64, strict=False)[0]
+    if not (rate and 0 < rate < np.inf):
+        raise SensillaError(f"--rate {text} must give a positive number of samples per second.")
+    if not spec.rate or abs(spec.rate / rate - 1) <= RATE_TOLERANCE:
+        return rate, None
+    if spec.unheld == "all" or spec.rate / rate > MAX_UPSAMPLING:
+        raise SensillaError(f"this model cannot take {rate:g} samples a second. Fit one for that rate.")
+    return rate, spec.rate / rate

@@ -1,0 +1,1 @@
+"""Work that overlapping windows share, found in the window graph itself."""
