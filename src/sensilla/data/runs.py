@@ -117,6 +117,11 @@ def spread(counts: Ints) -> tuple[Ints, Ints]:
     return owner, np.arange(len(owner)) - (counts.cumsum() - counts)[owner]
 
 
+def picked(values: pl.Series, index: Ints) -> pl.Series:
+    """`values.gather(index)` without its query, which costs more than a stream's few answers do."""
+    return values[pl.Series(index.astype(np.uint32))]
+
+
 def distinct_rows(marks: Mask) -> tuple[Mask, Ints]:
     """The different rows, and which of them each row is."""
     packed = np.packbits(marks, axis=1)

@@ -1,11 +1,12 @@
 """The latest rows of many streams, in one array."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from sensilla.data.runs import Ints
+from sensilla.data.runs import Floats, Ints
 
 
 class Tape:
@@ -14,7 +15,7 @@ class Tape:
     At most `room` rows may be added at a time, and `spare` more may be written past the end.
     """
 
-    def __init__(self, keep: int, room: int, width: int, kind: DTypeLike = np.float32, spare: int = 0) -> None:
+    def __init__(self, keep: int, room: int, width: int, kind: DTypeLike, spare: int) -> None:
         self.keep, self.limit = keep, keep + max(room, keep // 2)
         self.values = np.zeros((0, self.limit + spare, width), kind)
         self.end = np.zeros(0, np.int64)
@@ -37,17 +38,38 @@ class Tape:
             self.values[slot, : self.keep] = self.values[slot, end - self.keep : end]
         self.end[slots] += counts
 
-    def appended(self, slots: Ints, rows: NDArray[Any]) -> NDArray[Any]:
-        """Adds [slot, row, width] to rising slots, and returns it after the kept rows: a view, where they keep step."""
-        self.extend(slots, count := rows.shape[1])
-        ends = self.end[slots]
-        if slots[-1] - slots[0] == len(slots) - 1 and (ends == ends[0]).all():
-            latest = self.values[slots[0] : slots[-1] + 1, ends[0] - count - self.keep : ends[0]]
-            latest[:, self.keep :] = rows
-            return latest
-        index = self.position(slots)[:, None] + np.arange(-count - self.keep, 0)
-        self.flat[index[:, self.keep :]] = rows
-        return self.flat.take(index, axis=0)
+
+class Ring:
+    """The last `size` rows of each slot. Slots lie side by side, so that streams in step are read in one sweep."""
+
+    def __init__(self, size: int, width: int) -> None:
+        self.values, self.end = np.zeros((size, 0, width), np.float32), np.zeros(0, np.int64)
+
+    def grow(self, slots: int) -> None:
+        self.values = np.pad(self.values, [(0, 0), (0, slots - len(self.end)), (0, 0)])
+        self.end = grown(self.end, slots)
+
+    def add(self, slots: Ints, rows: Floats) -> None:
+        """[slot, row, width]."""
+        self.values[(self.end[slots, None] + np.arange(rows.shape[1])) % len(self.values), slots[:, None]] = rows
+        self.end[slots] += rows.shape[1]
+
+    def past(self, slots: Ints, ages: range) -> Floats:
+        """[age, slot, width]."""
+        return self.values[(self.end[slots] - 1 - np.array(ages)[:, None]) % len(self.values), slots]
+
+    def each(self, slots: Ints, ages: range) -> Sequence[Floats]:
+        """As `past`, but with no copy where rising slots are neighbours and keep step."""
+        if len(slots) > 1 and (index := as_slice(slots)) and len(ends := set(self.end[index].tolist())) == 1:
+            last = ends.pop() - 1
+            return [self.values[(last - age) % len(self.values), index] for age in ages]
+        return list(self.past(slots, ages))
+
+
+def as_slice(slots: Ints) -> slice | None:
+    """Rising slots, if they are neighbours."""
+    first, last = int(slots[0]), int(slots[-1])
+    return slice(first, last + 1) if last - first == len(slots) - 1 else None
 
 
 def grown(values: NDArray[Any], slots: int, fill: Any = 0) -> NDArray[Any]:

@@ -11,7 +11,7 @@ from sensilla.data import columns, store
 from sensilla.data.examples import Examples, Target, answered_rows, locate
 from sensilla.data.grid import Grid, machine_names
 from sensilla.data.recordings import Data
-from sensilla.data.runs import Ints, Mask, Runs, changes, spans
+from sensilla.data.runs import Ints, Mask, Runs, changes, picked, spans
 from sensilla.data.spec import PERIODS, WindowSpec
 from sensilla.errors import SensillaError, listing, unknown
 from sensilla.options import FitOptions, alarm_rate
@@ -162,7 +162,7 @@ class Anomaly(Task, frozen=True):
             yield locate(grid.data, rows, rows).hstack(self.columns({**outputs, "alarm": alarm, **idle}))
 
     def columns(self, outputs: Outputs) -> list[pl.Series]:
-        score, channel = pl.Series("score", outputs["score"]), self._names.gather(outputs["channel"])
+        score, channel = pl.Series("score", outputs["score"]), picked(self._names, outputs["channel"])
         if (idle := outputs.get("idle")) is None:
             return [score, pl.Series("alarm", outputs["alarm"]), channel]
         stopped, status = np.flatnonzero(idle), pl.Series("status", ["ok", "idle"]).gather(idle.astype(int))

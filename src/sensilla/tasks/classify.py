@@ -10,7 +10,7 @@ import polars as pl
 from sensilla.data import columns, store
 from sensilla.data.examples import Examples, Target
 from sensilla.data.recordings import Data
-from sensilla.data.runs import Floats, Ints, Mask, Runs, codes, distinct_rows
+from sensilla.data.runs import Floats, Ints, Mask, Runs, codes, distinct_rows, picked
 from sensilla.data.spec import WindowSpec
 from sensilla.data.splits import TRAIN
 from sensilla.errors import SensillaError, count, listing, unknown
@@ -173,20 +173,17 @@ class Classify(Task, frozen=True):
         return {}
 
     def columns(self, outputs: Outputs) -> list[pl.Series]:
-        probabilities = outputs["probabilities"]
+        probabilities = outputs["probabilities"].T.copy()
         sets, which = distinct_rows(outputs["candidates"])
         if (key := sets.tobytes()) not in self._sets:  # a stream meets the same few again and again
             if len(self._sets) > MOST_REMEMBERED:
                 self._sets.clear()
             self._sets[key] = listed("candidates", self._names, sets)
         return [
-            self._names.gather(outputs["prediction"]),
-            pl.Series("confidence", probabilities.max(axis=1)),
-            self._sets[key].gather(which),
-            *(
-                pl.Series(f"p_{name}", values)
-                for name, values in zip(self.classes, probabilities.T.copy(), strict=True)
-            ),
+            picked(self._names, outputs["prediction"]),
+            pl.Series("confidence", probabilities.max(axis=0)),
+            picked(self._sets[key], which),
+            *(pl.Series(f"p_{name}", values) for name, values in zip(self.classes, probabilities, strict=True)),
             *([pl.Series("alarm", outputs["alarm"])] if "alarm" in outputs else []),
         ]
 

@@ -19,7 +19,7 @@ from sensilla.tasks import Outputs
 from sensilla.tasks.anomaly import latched
 from sensilla.tasks.samples import by_sample
 
-ROOM, HOPS = 512, 16  # the most samples, and shared hops, of one stream at a time
+ROOM, HOPS = 512, 8  # the most samples, and shared hops, of one stream at a time
 NEVER = -(2**62)
 
 

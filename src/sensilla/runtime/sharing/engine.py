@@ -13,7 +13,7 @@ from sensilla.runtime.graph import Graph, joined, session
 from sensilla.runtime.sharing.local import Plan
 from sensilla.runtime.sharing.rewrite import HOPS, SAMPLES, Merge, rewritten
 from sensilla.runtime.sharing.trace import Trace
-from sensilla.runtime.tape import Tape, grown
+from sensilla.runtime.tape import Ring, as_slice, grown
 from sensilla.tasks import Outputs
 
 CACHED_VALUES = 2**19  # that one call may make, so that they stay in the processor's cache
@@ -64,15 +64,15 @@ class Memory:
     def __init__(self, shared: Shared, hops: int) -> None:
         self.shared, self.hops, parts = shared, min(hops, shared.batch), shared.parts
         self.states = {name: blank[:0] for name, blank in parts.states.items()}
-        self.tapes = {
-            name: Tape(max(own.ages[-1] for own in parts.merges if own.block == name), self.hops, width)
+        self.rings = {
+            name: Ring(max(own.ages[-1] for own in parts.merges if own.block == name) + self.hops, width)
             for name, width in parts.blocks.items()
         }
 
     def grow(self, slots: int) -> None:
         self.states = {name: grown(own, slots) for name, own in self.states.items()}
-        for tape in self.tapes.values():
-            tape.grow(slots)
+        for ring in self.rings.values():
+            ring.grow(slots)
 
     def follow(self, slots: Ints, windows: Windows, is_new: Mask) -> Outputs:
         """As many whole windows for each rising slot. They go on from its last one, unless it `is_new`."""
@@ -84,8 +84,8 @@ class Memory:
                 self._advance(slots[is_new][rows], windows.values, before[rows, hops])
         batches, order = [], []
         for rows, hops in self._batches(*numbers.shape):
-            blocks = self._advance(slots[rows], windows.values, fresh[own := numbers[rows, hops]])
-            batches.append(self._answer(blocks, own, windows))
+            self._advance(slots[rows], windows.values, fresh[own := numbers[rows, hops]])
+            batches.append(self._answer(slots[rows], own, windows))
             order.append(own.ravel())
         if len(batches) == 1:
             return batches[0]
@@ -100,19 +100,22 @@ class Memory:
             for hop in range(0, hops, self.hops)
         ]
 
-    def _advance(self, slots: Ints, values: Floats, starts: Ints) -> dict[str, Floats]:
-        """Takes the hops that begin at `starts` [slot, hop]. Returns each block's latest rows."""
+    def _advance(self, slots: Ints, values: Floats, starts: Ints) -> None:
+        """Takes the hops that begin at `starts` [slot, hop]."""
         samples = values.take(starts[:, :1] + np.arange(starts.shape[1] * self.shared.hop), axis=0, mode="clip")
         feed = {SAMPLES: samples, HOPS: np.arange(starts.shape[1]).reshape(-1, 1, 1)}
-        results = self.shared.step.run(None, feed | {name: own.take(slots, 0) for name, own in self.states.items()})
-        for state, after in zip(self.states.values(), results[len(self.tapes) :], strict=True):
-            state[slots] = after
-        blocks = zip(self.tapes.items(), results, strict=False)
-        return {name: tape.appended(slots, rows.reshape(*starts.shape, -1)) for (name, tape), rows in blocks}
+        index = as_slice(slots) or slots
+        results = self.shared.step.run(None, feed | {name: own[index] for name, own in self.states.items()})
+        for state, after in zip(self.states.values(), results[len(self.rings) :], strict=True):
+            state[index] = after[:, -state.shape[1] :]
+        for ring, rows in zip(self.rings.values(), results, strict=False):
+            ring.add(slots, rows.reshape(*starts.shape, -1))
 
-    def _answer(self, blocks: dict[str, Floats], numbers: Ints, windows: Windows) -> Outputs:
+    def _answer(self, slots: Ints, numbers: Ints, windows: Windows) -> Outputs:
         shared = self.shared
-        feed = {merge.name: _merged(merge, blocks[merge.block], numbers.shape[1]) for merge in shared.parts.merges}
+        feed: dict[str, Floats] = {}
+        for merge in shared.parts.merges:
+            feed |= _merged(merge, self.rings[merge.block], slots, numbers.shape[1])
         if shared.needs_window:
             feed[SIGNAL] = np.ascontiguousarray(windows.gather(numbers.ravel()))
         elif shared.takes_signal:  # only for its shape
@@ -120,20 +123,30 @@ class Memory:
         return dict(zip(shared.outputs, shared.answer.run(shared.outputs, feed), strict=True))
 
 
-def _merged(merge: Merge, rows: Floats, hops: int) -> Floats:
-    """[slot * hop, width], for the last hops of [slot, row, width]."""
-    combine, count, step = np.add if merge.is_sum else np.maximum, len(merge.ages), merge.ages.step
-    rows = rows[:, rows.shape[1] - hops - merge.ages[-1] : rows.shape[1] - merge.ages[0]]
-    if hops == 1:
-        return combine.reduce(rows[:, ::step], axis=1)
-    parts = []
-    while True:  # pairs, then pairs of pairs, which neighbouring hops share
+def _merged(merge: Merge, ring: Ring, slots: Ints, hops: int) -> dict[str, Floats]:
+    """Each is [slot * hop, width], for the last hops."""
+    ages = merge.ages
+    if hops > 1:
+        rows = ring.past(slots, range(ages[-1] + hops - 1, ages[0] - 1, -1))
+        return {name: _sliding(combine, rows, len(ages), ages.step) for name, combine in merge.inputs.items()}
+    first, *others = ring.each(slots, ages)
+    totals = {name: first.copy() for name in merge.inputs}
+    for row in others:  # each is fetched from memory once
+        for name, combine in merge.inputs.items():
+            combine(totals[name], row, out=totals[name])
+    return totals
+
+
+def _sliding(combine: np.ufunc, rows: Floats, count: int, step: int) -> Floats:
+    """Over so many rows a step apart, from pairs and then pairs of pairs, which neighbouring hops share."""
+    parts, hops = [], len(rows) - (count - 1) * step
+    while count:
         if count % 2:
-            parts.append(rows[:, :hops])
-            rows = rows[:, step:]
-        if not (count := count // 2):
-            return reduce(combine, parts).reshape(-1, rows.shape[2])
-        rows, step = combine(rows[:, :-step], rows[:, step:]), 2 * step
+            parts.append(rows[:hops])
+            rows = rows[step:]
+        if count := count // 2:
+            rows, step = combine(rows[:-step], rows[step:]), 2 * step
+    return reduce(combine, parts).swapaxes(0, 1).reshape(-1, rows.shape[2])
 
 
 def are_whole(windows: Windows) -> Mask:

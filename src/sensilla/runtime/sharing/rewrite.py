@@ -23,17 +23,16 @@ SAMPLES, HOPS = "samples", "hops"  # [stream, hops * hop, channel], and the numb
 
 @dataclass(frozen=True)
 class Merge:
-    """One of the second graph's inputs: the sum or the maximum of a block's values so many hops ago."""
+    """Inputs of the second graph: the sum, the maximum or both of a block's values so many hops ago."""
 
-    name: str
     block: str
     ages: range
-    is_sum: bool
+    inputs: dict[str, np.ufunc]
 
 
 @dataclass(frozen=True)
 class Rewritten:
-    step: bytes  # gives each block [stream * hop, width], and then the next state
+    step: bytes  # gives each block [stream * hop, width], and then each state with the new steps after it
     answer: bytes
     states: dict[str, np.ndarray]  # blank, for one stream
     blocks: dict[str, int]  # their widths
@@ -74,14 +73,15 @@ def rewritten(trace: Trace, plan: Plan, hop: int) -> Rewritten:
         for offsets, ages in _patterns(pool.series, hop):
             groups[ages, pool.is_mean].append((pool, _block(step, names[pool.series], hop, pool, offsets)))
 
-    merges: list[Merge] = []
+    merges: dict[tuple[str, range], Merge] = {}
     blocks, parts = {}, defaultdict(list)
     for (ages, is_sum), members in groups.items():
         widths = [pool.series.width for pool, _ in members]
         blocks[block := step.merged("Concat", [name for _, name in members], axis=1)] = sum(widths)
-        merges.append(Merge(f"merged {len(merges)}", block, ages, is_sum))
+        merge = merges.setdefault((block, ages), Merge(block, ages, {}))
+        merge.inputs[merged := f"{block} {ages} {is_sum}"] = np.add if is_sum else np.maximum
         shares = np.repeat([1 / pool.series.steps for pool, _ in members], widths).astype(np.float32)
-        values = answer("Mul", merges[-1].name, shares) if is_sum else merges[-1].name
+        values = answer("Mul", merged, shares) if is_sum else merged
         for (pool, _), high in zip(members, np.cumsum(widths), strict=True):
             parts[pool.name].append(answer("Slice", values, [high - pool.series.width], [high], [1]))
     for pool in plan.pools:
@@ -89,7 +89,9 @@ def rewritten(trace: Trace, plan: Plan, hop: int) -> Rewritten:
         answer("Reshape", whole, [-1, *trace.values[pool.name].shape[1:]], name=pool.name)
 
     used = {name for node in plan.rest for name in node.inputs}
-    taken = dict.fromkeys([own.name for own in merges] + [SIGNAL] * (SIGNAL in used), np.float32)
+    taken = dict.fromkeys(
+        [name for own in merges.values() for name in own.inputs] + [SIGNAL] * (SIGNAL in used), np.float32
+    )
     constants = answer.constants + [own for own in trace.model.graph.initializer if own.name in used]
     inputs = {SAMPLES: np.float32, HOPS: np.int64} | {name: own.dtype for name, own in states.items()}
     return Rewritten(
@@ -97,7 +99,7 @@ def rewritten(trace: Trace, plan: Plan, hop: int) -> Rewritten:
         trace.like(answer.nodes + [node.proto for node in plan.rest], taken, trace.outputs, constants),
         states,
         blocks,
-        merges,
+        list(merges.values()),
     )
 
 
@@ -126,7 +128,7 @@ def _series(add: Builder, trace: Trace, plan: Plan, hop: int) -> tuple[dict[Seri
             if kept := max(0, *reaches):
                 states[state := f"state {len(states)}"] = np.zeros((1, kept, series.width), np.float32)
                 name = add("Concat", state, name, axis=1)
-                next_states.append(add("Slice", name, [-kept], [2**62], [1]))
+                next_states.append(name)
             extended[series] = name, kept
     return names, states, next_states
 
