@@ -15,7 +15,15 @@ from sensilla.data.recordings import Data
 from sensilla.errors import first_line
 from sensilla.formats import read as reader
 from sensilla.machine import rare_collections
-from sensilla.options import FitOptions, PredictOptions, ReadOptions, StreamOptions, seconds
+from sensilla.options import (
+    CompressOptions,
+    FitOptions,
+    LearnOptions,
+    PredictOptions,
+    ReadOptions,
+    StreamOptions,
+    seconds,
+)
 from sensilla.report import Report
 from sensilla.runtime import modelfile
 from sensilla.runtime.predictor import Predictor
@@ -71,6 +79,10 @@ class Model:
 
         return evaluate(self.predictor, data, PredictOptions.of(options), by)
 
+    def compress(self, data: Any, **options: Any) -> "Model":
+        """A smaller model, scored on the part of `data` that this one never saw."""
+        return compress_model(self, data, options)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         self.predictor.file.save(Path(path), self.report.summary)
 
@@ -101,12 +113,26 @@ def fit_model(data: Any, keywords: dict[str, Any], hold_out: bool = True, spent:
     module = None if isinstance(keywords.get("network", ""), str) else keywords.pop("network")
     test_source = keywords.pop("test_data", None)
     options = FitOptions.of(keywords)
-    deadline = Deadline.after((seconds(options.budget, "--budget") if options.budget else math.inf) - spent)
-
+    deadline = _deadline(options, spent)
     with rare_collections():
         from sensilla.workflow import fit as workflow  # brings torch in, on the budget's clock
 
         return Model(*workflow.fit(data, options, deadline, module, test_source, hold_out))
+
+
+def compress_model(model: Model, data: Any, keywords: dict[str, Any], spent: float = 0.0) -> Model:
+    keywords = dict(keywords)
+    test_source = keywords.pop("test_data", None)
+    options = CompressOptions.of(keywords)
+    deadline = _deadline(options, spent)
+    with rare_collections():
+        from sensilla.compress.flow import compress
+
+        return Model(*compress(model.predictor, model.report, data, options, deadline, test_source))
+
+
+def _deadline(options: LearnOptions, spent: float) -> Deadline:
+    return Deadline.after((seconds(options.budget, "--budget") if options.budget else math.inf) - spent)
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -11,7 +11,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from sensilla.errors import SensillaError, unknown
 
-SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
+SECONDS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
+USUAL_SHARE = 0.5
 Layout = Literal["series", "table", "cases", "transposed", "long"]
 
 
@@ -42,7 +43,7 @@ def _path_as_text(value: Any) -> Any:
 
 def seconds(text: str, option: str) -> float:
     """A duration such as `2.5s` or `5m`. A bare number is seconds."""
-    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*", text.lower())
+    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([a-zµ]*)\s*", text.lower())
     if not match or (match[2] or "s") not in SECONDS or not float(match[1]):
         raise SensillaError(f"{option} {text!r} is not a length of time. Write it like 500ms, 2.5s, 5m or 1h.")
     return float(match[1]) * SECONDS[match[2] or "s"]
@@ -147,8 +148,20 @@ class StreamOptions(PredictOptions):
     patience: int = _option("How many samples wait for any that come late.", 0, ge=0, le=4096)
 
 
-class FitOptions(PredictOptions):
-    """How to split the data and learn from it."""
+class LearnOptions(PredictOptions):
+    """How to split the data, and what training may use."""
+
+    test: str | None = _option("A SQL condition for the rows to score on. Default: whole groups are drawn.")
+    test_data: Repeated = _option("Other files to score on. Repeat for more.", [])
+    valid: str | None = _option("A SQL condition for the rows to validate on. Default: each fold in turn.")
+    train: str | None = _option("A SQL condition for the rows to learn from. Default: the rest.")
+    budget: str | None = _option("A cap on the whole command, such as 30s or 5m.")
+    device: str | None = _option("cpu, cuda, cuda:1 or mps. Default: the best one.")
+    seed: int = _option("Without --budget, the same seed gives the same model.", 0, ge=0, lt=2**32)
+
+
+class FitOptions(LearnOptions):
+    """What to learn, and how."""
 
     window: str | None = _option("The length of one example: samples, or a duration such as 2.5s.")
     task: str | None = _option("What to learn. Default: inferred from the target.")
@@ -160,14 +173,30 @@ class FitOptions(PredictOptions):
     active: str | None = _option("A SQL condition for when the machine runs. Other rows are idle.")
     false_alarms: str | None = _option("Sets the alarm threshold: a share such as 1%, or a count such as 2/day.")
     positive: str | None = _option("The class that should raise an alarm.")
-    test: str | None = _option("A SQL condition for the rows to score on. Default: whole groups are drawn.")
-    test_data: Repeated = _option("Other files to score on. Repeat for more.", [])
-    valid: str | None = _option("A SQL condition for the rows to validate on. Default: each fold in turn.")
-    train: str | None = _option("A SQL condition for the rows to learn from. Default: the rest.")
     refit: bool = _option("After scoring, train again on everything.", False)
     network: str = _option("A name from 'sensilla list networks', with settings: cnn:width=48.", "auto")
     strategy: str = _option("A name from 'sensilla list strategies'.", "supervised")
     epochs: float | None = _option("Passes over the training data. Default: set by the network.", gt=0, le=1e6)
-    budget: str | None = _option("A cap on the whole command, such as 30s or 5m.")
-    device: str | None = _option("cpu, cuda, cuda:1 or mps. Default: the best one.")
-    seed: int = _option("Without --budget, the same seed gives the same model.", 0, ge=0, lt=2**32)
+
+
+def _usual_share(value: Any) -> Any:
+    return USUAL_SHARE if value is True else value or None
+
+
+Share = Annotated[float | None, BeforeValidator(_usual_share)]
+MAX_DROP = _option("The most that a score may lose: points of a share, or a share of an error.", "3%")
+
+
+class CompressOptions(LearnOptions):
+    """How to make a model smaller. With no method, the limits choose; with neither, it is --int8."""
+
+    int8: bool = _option("Round to 8 bits, with training where that loses too much.", False)
+    prune: Share = _option("Remove whole channels, up to this share of the weights. Alone: 0.5.", gt=0, lt=1)
+    low_rank: Share = _option("Factorise layers, saving this share of their weights. Alone: 0.5.", gt=0, lt=1)
+    tensor_train: Share = _option("The same, as tensor trains.", gt=0, lt=1)
+    distill: bool = _option("Teach one small network to answer as the model does.", False)
+    network: str | None = _option("The network to distil into, such as cnn:width=16.")
+    max_size: str | None = _option("The most that the graph with its weights may take, such as 64kB.")
+    max_latency: str | None = _option("The most that one window may take on one core here, such as 50us.")
+    max_drop: str = MAX_DROP
+    effort: float = _option("A factor on the steps of training.", 1.0, gt=0, le=1000)

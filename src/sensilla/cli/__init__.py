@@ -1,8 +1,10 @@
 """The command line: parse options, call the library, print."""
 
 import gc
+import itertools
 import logging
 import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -11,9 +13,10 @@ import pydantic
 
 from sensilla.errors import SensillaError
 from sensilla.machine import rare_collections
-from sensilla.options import option_error
+from sensilla.options import USUAL_SHARE, option_error
 
 USER_ERROR, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
+SHARES = ("--prune", "--low-rank", "--tensor-train")
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -24,7 +27,7 @@ def run(arguments: Sequence[str]) -> int:
     logger, handler = logging.getLogger("sensilla"), NoteHandler()
     logger.addHandler(handler)
     try:
-        app(arguments, exit_on_error=False, print_error=False)
+        app(_with_shares(arguments), exit_on_error=False, print_error=False)
         sys.stdout.flush()
     except SensillaError as error:
         say(f"error: {error}")
@@ -45,6 +48,14 @@ def run(arguments: Sequence[str]) -> int:
     finally:
         logger.removeHandler(handler)
     return 0
+
+
+def _with_shares(words: Sequence[str]) -> list[str]:
+    """These options may go without their number, which cyclopts cannot tell from the next word."""
+    return [
+        f"{word}={USUAL_SHARE}" if word in SHARES and not re.fullmatch(r"-?[\d.]+%?", after) else word
+        for word, after in itertools.pairwise([*words, ""])
+    ]
 
 
 def main() -> None:

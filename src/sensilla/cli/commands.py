@@ -14,7 +14,7 @@ import sensilla
 from sensilla.cli.show import result, say
 from sensilla.errors import SensillaError
 from sensilla.files import check_writable, replacing
-from sensilla.options import FitOptions, PredictOptions, ReadOptions
+from sensilla.options import CompressOptions, FitOptions, PredictOptions, ReadOptions
 
 app = App(
     name="sensilla",
@@ -30,6 +30,7 @@ Sources = Annotated[
     str, Parameter(name="DATA", help="Files, folders, globs or patterns such as 'data/{fault}_{load}.mat'.")
 ]
 ModelPath = Annotated[Path, Parameter(help="A .sensilla file.")]
+NewModel = Annotated[Path | None, Parameter(alias="-o", help="The model file to write. The report goes beside it.")]
 Config = Annotated[
     Path | None, Parameter(help="A TOML file whose keys are these options, and 'data'. Typed options win.")
 ]
@@ -66,9 +67,7 @@ def inspect(
 @app.command(sort_key=2)
 def fit(
     *data: Sources,
-    output: Annotated[
-        Path | None, Parameter(alias="-o", help="The model file to write. The report goes beside it.")
-    ] = None,
+    output: NewModel = None,
     options: Annotated[FitOptions | None, Flat] = None,
     json: Json = None,
     config: Config = None,
@@ -76,21 +75,11 @@ def fit(
     """Train, calibrate and score a model on held-out data."""
     started = time.process_time()  # starting Python counts towards --budget too
     keywords, own = _settings(config, options, data=data, json=json, output=output)
-    if not own["output"]:
-        raise SensillaError("say where to write the model, such as -o model.sensilla.")
-    path = Path(own["output"])
-    page = path.with_name(f"{path.name.removesuffix('.sensilla')}.report.html") if path.name else path
-    _check_model_path(path)
-    check_writable(page)
+    path, page = _model_paths(own["output"])
 
     from sensilla.api import fit_model
 
-    model = fit_model(own["data"], keywords, spent=started)
-    model.save(path)
-    model.report.save(page)
-    result("report.txt", model.report.summary, own["json"])
-    if not own["json"]:
-        say(f"\nWrote {path} and {page}")
+    _write(fit_model(own["data"], keywords, spent=started), path, page, own["json"])
 
 
 @app.command(sort_key=3)
@@ -149,7 +138,30 @@ def evaluate(
         report.save(page)
 
 
-@app.command(name="list", sort_key=5)
+@app.command(sort_key=5)
+def compress(
+    model: ModelPath,
+    /,
+    *data: Sources,
+    output: NewModel = None,
+    options: Annotated[CompressOptions | None, Flat] = None,
+    json: Json = None,
+    config: Config = None,
+) -> None:
+    """Make a model smaller and quicker, and score it on the data that it never saw."""
+    started = time.process_time()
+    keywords, own = _settings(config, options, data=data, json=json, output=output)
+    path, page = _model_paths(own["output"])
+    original = sensilla.load(model)
+    if path.exists() and path.samefile(model):
+        raise SensillaError(f"-o {path} is the original model, which would be lost. Choose another name.")
+
+    from sensilla.api import compress_model
+
+    _write(compress_model(original, own["data"], keywords, spent=started), path, page, own["json"])
+
+
+@app.command(name="list", sort_key=9)
 def catalogue(
     kind: Literal["networks", "tasks", "strategies", "formats"] | None = None, /, *, json: Json = None
 ) -> None:
@@ -213,7 +225,20 @@ def _page_path(name: str | Path | bool | None, option: str) -> Path | None:
     return path
 
 
-def _check_model_path(path: Path) -> None:
-    check_writable(path)
+def _model_paths(name: str | Path | None) -> tuple[Path, Path]:
+    """For a model and its report."""
+    if not name:
+        raise SensillaError("say where to write the model, such as -o model.sensilla.")
+    check_writable(path := Path(name))
     if path.is_file() and path.stat().st_size and path.suffix != ".sensilla":
         raise SensillaError(f"-o {path} exists and may be data. Choose another name, or one that ends in .sensilla.")
+    check_writable(page := path.with_name(f"{path.name.removesuffix('.sensilla')}.report.html"))
+    return path, page
+
+
+def _write(model: "sensilla.Model", path: Path, page: Path, as_json: bool) -> None:
+    model.save(path)
+    model.report.save(page)
+    result("report.txt", model.report.summary, as_json)
+    if not as_json:
+        say(f"\nWrote {path} and {page}")

@@ -42,7 +42,7 @@ def take(windows: Windows, whole: bool) -> str:
 
 def seen(fingerprints: str, windows: Windows, whole: bool) -> Mask:
     """Which windows hold a sample that was trained on."""
-    known = np.frombuffer(base64.b64decode(fingerprints), "<u8")
+    known = _decoded(fingerprints)
     if whole:
         return np.isin(_block_sums(_running_sums(windows.values), windows.low, windows.high), known)
     block, covered, found = _block_length(windows), windows.covered(), [np.zeros(0, np.int64)]
@@ -57,6 +57,10 @@ def seen(fingerprints: str, windows: Windows, whole: bool) -> Mask:
             found.append(part.start + start[known[np.searchsorted(known[:-1], sums[start])] == sums[start]])
     start = np.concatenate(found)
     return Runs.covering(start, start + block, len(windows.values)).total(windows.first, windows.end) > 0
+
+
+def joined(*fingerprints: str) -> str:
+    return _encoded(np.concatenate([_decoded(own) for own in fingerprints]))
 
 
 def overlaps(values: Floats, cases: Runs) -> Ints:
@@ -101,3 +105,7 @@ def _mixed(hashes: Hashes) -> Hashes:
 
 def _encoded(hashes: Hashes) -> str:
     return base64.b64encode(np.unique(hashes).astype("<u8").tobytes()).decode()
+
+
+def _decoded(fingerprints: str) -> Hashes:
+    return np.frombuffer(base64.b64decode(fingerprints), "<u8")

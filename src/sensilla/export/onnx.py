@@ -37,7 +37,9 @@ def to_onnx(model: nn.Module, shape: tuple[int, int], output_names: Sequence[str
         raise SensillaError(f"the network cannot be written as ONNX: {first_line(error.__cause__ or error)}") from error
     assert program is not None
     ClearMetadataAndDocStringPass()(program.model)  # the exporter records absolute source paths
-    return program.model_proto.SerializeToString()
+    graph = program.model_proto
+    del graph.graph.value_info[:]  # any runtime can infer these, and in a small model they outweigh the weights
+    return graph.SerializeToString()
 
 
 def check_parity(model: nn.Module, graph: Graph, sample: Floats) -> float:

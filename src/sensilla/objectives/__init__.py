@@ -92,6 +92,10 @@ class Objective(ABC):
         """What augmentations are chosen by. It is squared, since log loss is perfect on easy validation data."""
         return float((raw - self.linear_targets(targets)).square().mean())
 
+    def imitation(self, raw: Tensor, taught: Tensor) -> Tensor:
+        """The loss for giving a teacher's raw outputs."""
+        return (raw - taught).square().mean()
+
     @abstractmethod
     def loss(self, raw: Tensor, targets: Tensor) -> Tensor:
         """What the gradient loop minimises."""

@@ -14,6 +14,7 @@ from sensilla.objectives.squared import quantile
 from sensilla.tasks import COVERAGE, Task
 from sensilla.tasks.classify import Classify
 
+SOFTENING = 2.0  # the temperature of distillation
 SHRINKAGE = 0.02  # towards equal weights: a few held-out groups cannot be trusted to rank the families
 
 
@@ -72,6 +73,10 @@ class Classification(Objective):
 
     def loss(self, raw: Tensor, targets: Tensor) -> Tensor:
         return functional.cross_entropy(raw, targets, label_smoothing=0.1)
+
+    def imitation(self, raw: Tensor, taught: Tensor) -> Tensor:
+        ours, theirs = ((own.reshape(-1, self.classes) / SOFTENING).log_softmax(dim=1) for own in (raw, taught))
+        return functional.kl_div(ours, theirs, reduction="batchmean", log_target=True)
 
     def linear_targets(self, targets: Tensor) -> Tensor:
         return functional.one_hot(targets, self.width).float()

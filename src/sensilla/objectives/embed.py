@@ -73,6 +73,11 @@ class Embedding(Objective):
         pairs = same & ~torch.eye(len(same), dtype=torch.bool, device=same.device)
         return (functional.softplus(hardest - alike) * pairs).sum() / pairs.sum().clamp(min=1)
 
+    def imitation(self, raw: Tensor, taught: Tensor) -> Tensor:
+        """Only how alike two examples are means anything (Tung and Mori, 2019)."""
+        ours, theirs = functional.normalize(raw), functional.normalize(taught)
+        return (ours @ ours.T - theirs @ theirs.T).square().mean()
+
     def linear_targets(self, targets: Tensor) -> Tensor:
         """Regression on a random code for each identity finds the directions that tell identities apart."""
         return self.codes.to(targets.device)[targets]

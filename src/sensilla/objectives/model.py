@@ -121,7 +121,9 @@ class Ensemble(nn.Module):
         self.scaling, self.front, self.members, self.decision = scaling, front, nn.ModuleList(members), decision
         self.register_buffer("weights", weights)
         # One head for all members: on a single window, each node of the graph costs as much as its arithmetic.
-        self.is_joint = decision.adds_members and all(type(own) is Member for own in members)
+        self.is_joint = decision.adds_members and all(
+            type(own) is Member and type(own.head) is nn.Linear for own in members
+        )
         if self.is_joint:
             heads = [
                 (weight * own.head.weight, weight * own.head.bias) for weight, own in zip(weights, members, strict=True)
@@ -129,14 +131,13 @@ class Ensemble(nn.Module):
             self.register_buffer("joint_weight", torch.cat([weight for weight, _ in heads], dim=1).detach())
             self.register_buffer("joint_bias", torch.stack([bias for _, bias in heads]).sum(dim=0).detach())
 
+    def raw(self, inputs: Tensor) -> Tensor:
+        """The members' outputs together."""
+        if not self.is_joint:
+            return self.decision.combined([member(inputs) for member in self.members], self.weights)
+        features = torch.cat([pool for member in self.members for pool in cast(Member, member).pooled(inputs)], dim=1)
+        return nn.functional.linear(features, self.joint_weight, self.joint_bias)
+
     def forward(self, signal: Tensor) -> tuple[Tensor, ...]:
         scaled = self.scaling(signal)
-        inputs = self.front(scaled)
-        if self.is_joint:
-            features = torch.cat(
-                [pool for member in self.members for pool in cast(Member, member).pooled(inputs)], dim=1
-            )
-            raw = nn.functional.linear(features, self.joint_weight, self.joint_bias)
-        else:
-            raw = self.decision.combined([member(inputs) for member in self.members], self.weights)
-        return self.decision(raw, scaled, self.scaling)
+        return self.decision(self.raw(self.front(scaled)), scaled, self.scaling)

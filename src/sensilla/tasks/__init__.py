@@ -14,7 +14,7 @@ from sensilla.data import columns
 from sensilla.data.examples import Examples, Target, answered_rows, locate
 from sensilla.data.grid import MOST_WINDOWS, Grid
 from sensilla.data.recordings import Data
-from sensilla.data.runs import Floats, Ints, Runs
+from sensilla.data.runs import Floats, Ints, Mask, Runs
 from sensilla.data.spec import WindowSpec
 from sensilla.data.splits import Pool
 from sensilla.data.windows import Windows
@@ -141,6 +141,10 @@ class Task(BaseModel, ABC, frozen=True, defer_build=True):
     def remembered(self) -> dict[str, Any]:
         """The options with which `read_target` must read new data."""
         return {}
+
+    def knows(self, examples: Examples) -> Mask:
+        """Which examples have a target that the model can give."""
+        return np.ones(len(examples), bool)
 
     def encode(self, examples: Examples) -> NDArray[Any]:
         """Targets as the objective takes them. One that learns from the signal alone needs none."""

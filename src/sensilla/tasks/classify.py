@@ -153,6 +153,9 @@ class Classify(Task, frozen=True):
     def has_learned(self, metrics: Mapping[str, Any]) -> bool:
         return bool(metrics["accuracy"] >= 0.9)
 
+    def knows(self, examples: Examples) -> Mask:
+        return self._indexed(examples.truth)[0] < len(self.classes)
+
     def encode(self, examples: Examples) -> Ints:
         return self._indexed(examples.truth)[0]
 

@@ -3,11 +3,14 @@
 import numpy as np
 import safetensors.torch
 import torch
+from torch import nn
 
 from sensilla.data.examples import SIGNAL
 from sensilla.data.recordings import Reading
+from sensilla.errors import SensillaError, listing
 from sensilla.export.onnx import check_parity, to_onnx
-from sensilla.networks import blueprint
+from sensilla.networks import NETWORKS, blueprint
+from sensilla.networks.compact import shaped_like
 from sensilla.objectives import OBJECTIVES
 from sensilla.objectives.model import Ensemble
 from sensilla.runtime.modelfile import GRAPH, WEIGHTS, GraphSpec, Manifest, ModelFile
@@ -55,7 +58,14 @@ def restore(predictor: Predictor) -> Ensemble:
     """The torch model again, from the members' specs and the saved weights."""
     manifest, spec = predictor.file.manifest, predictor.spec
     objective = OBJECTIVES[manifest.task].value(predictor.task, spec)
+    if foreign := {own.network for own in manifest.members} - {part.name for part in NETWORKS}:
+        raise SensillaError(
+            f"a model file holds no code, so its network {listing(foreign)} must be registered to be changed."
+        )
+    weights = safetensors.torch.load(predictor.file.contents[WEIGHTS])
     members = [objective.member(blueprint(own.network, own.settings, (own.form,))) for own in manifest.members]
+    saved = {key.removeprefix("members."): own for key, own in weights.items() if key.startswith("members.")}
+    shaped_like(nn.ModuleList(members), saved)
     ensemble = Ensemble(objective.scaling(), objective.front, members, torch.zeros(len(members)), objective.decision())
-    ensemble.load_state_dict(safetensors.torch.load(predictor.file.contents[WEIGHTS]))
+    ensemble.load_state_dict(weights)
     return ensemble.eval()

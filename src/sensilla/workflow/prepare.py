@@ -36,19 +36,33 @@ class Prepared:
     notes: list[str]
 
 
+@dataclass(frozen=True)
+class Given:
+    """What a model that exists has settled, and each row's side."""
+
+    task: Task
+    spec: WindowSpec
+    sides: Runs
+
+
 def prepare(
-    data: Data, options: FitOptions, test_data: Data | None = None, cross_fit: bool = True, hold_out: bool = True
+    data: Data,
+    options: FitOptions,
+    test_data: Data | None = None,
+    cross_fit: bool = True,
+    hold_out: bool = True,
+    given: Given | None = None,
 ) -> Prepared:
     """Without `hold_out`, nothing is kept for testing."""
     rng = np.random.default_rng(options.seed)
-    data, options = problem.settle(data, options)
+    data, options = (data, options) if given else problem.settle(data, options)
     kind = TASKS[str(options.task)].value
     # A file of remaining lives can only be for one set of series.
     is_for_test = test_data is not None and not columns.match(options.remaining or "", data.table.columns)
     target = kind.read_target(data, options.model_copy(update={"remaining": None}) if is_for_test else options)
-    fixed = sides.conditions(data, options)
+    fixed = given.sides if given else sides.conditions(data, options)
     data, strata, group, group_notes = _units(data, test_data, kind, target, fixed, options)
-    spec, input_notes = problem.choose_inputs(data, kind, target, group, fixed, options)
+    spec, input_notes = (given.spec, []) if given else problem.choose_inputs(data, kind, target, group, fixed, options)
     grid = Grid.of(data, spec)
     pool, overlaps = _pool(data, grid.signals, strata, group, fixed)
     notes = [*data.notes, *target.notes, *group_notes, *input_notes, *grid.signals.notes]
@@ -63,7 +77,8 @@ def prepare(
     if test_data is not None and group and not columns.match(group, test_data.table.columns):
         test_by = "recording"
         notes.append(f"The test data has no column {group}, so whether each {group} is new was not checked.")
-    spec = WindowSpec.model_validate(spec.model_dump() | kind.frame(Survey(grid, data, pool, target, options)))
+    if not given:
+        spec = WindowSpec.model_validate(spec.model_dump() | kind.frame(Survey(grid, data, pool, target, options)))
     pool, valid_by = sides.draw_folds(pool, cross_fit and fewest == 1, rng, fewest)
     if spec.hop is None and valid_by == "time" and not pool.are_cases:
         raise SensillaError("there are too few cases to split: most classes need three or more.")
@@ -71,7 +86,7 @@ def prepare(
     pool, grid = splits.without_overlaps(pool, overlaps), replace(grid, spec=spec)
 
     training, test, cut_notes = cutting.both_sides(grid, pool, kind, target, group, drawn or bool(options.test))
-    task, task_notes = kind.learn(training, options)
+    task, task_notes = (given.task, []) if given else kind.learn(training, options)
     split = sides.describe(
         data, grid.signals, Sides(pool.runs(pool.side), test_by, valid_by, drawn, kind.looks_back), group
     )
@@ -82,7 +97,7 @@ def prepare(
         notes += [f"Test data: {note}" for note in test_notes if note not in notes]
     known = training.facts["group"].unique().sort().cast(pl.String).to_list() if group else []
     prints = fingerprints.take(labelled.learned_part(training, kind), spec.hop is None)
-    notes += cutting.giveaways(training, kind) + cutting.how_cut(training, spec, options)
+    notes += [] if given else cutting.giveaways(training, kind) + cutting.how_cut(training, spec, options)
     trained_on = TrainedOn(group=group, groups=known, fingerprints=prints)
     return Prepared(str(options.task), task, spec, training, test, trained_on, valid_by == "time", drawn, split, notes)
 

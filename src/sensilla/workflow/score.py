@@ -75,17 +75,13 @@ def score(
 def evaluate(predictor: Predictor, source: Any, options: PredictOptions, by: str | None) -> Report:
     """Scores what the model never learned from apart from what it did."""
     data, spec = predictor.read(source, options)
-    trained_on, whole = predictor.file.manifest.trained_on, spec.hop is None
+    trained_on = predictor.file.manifest.trained_on
     group = columns.find(options.group, data.table.columns, "--group") if options.group else trained_on.group
     check_options(predictor.file.manifest.task, FitOptions(remaining=options.remaining))
     examples, notes = labelled.for_scoring(data, spec, predictor.task, group, options)
     group = group if "group" in examples.facts.columns else None
-    learned = fingerprints.seen(trained_on.fingerprints, labelled.learned_part(examples, type(predictor.task)), whole)
-    names = examples.facts["group" if group else "recording"]
-    known = trained_on.groups if group and predictor.task.groups_recur else []
-    seen = learned | names.cast(pl.String).is_in(known).fill_null(False).to_numpy()
-    if seen.all() and not learned.all():
-        seen = learned
+    names, (seen, is_known_group) = examples.facts["group" if group else "recording"], seen_by(predictor, examples)
+    if is_known_group:
         notes.append(f"Every {group} here was trained on, so the score is for new data of a known {group}.")
     if by:
         by = columns.find(by, data.table.columns, "--by")
@@ -106,6 +102,16 @@ def evaluate(predictor: Predictor, source: Any, options: PredictOptions, by: str
     why = "Data that the model was trained on is recognised by its content and by its group, and is scored apart."
     split = {"by": trained_on.group if names.name == "group" else "recording", **sides, "why": why}
     return Report(summary | {"split": split, "notes": notes}, scored.mistakes, scored.figures)
+
+
+def seen_by(predictor: Predictor, examples: Examples) -> tuple[Mask, bool]:
+    """Which examples the model knows, by content or by group; and whether only content counts, as no group is new."""
+    trained_on, kind = predictor.file.manifest.trained_on, type(predictor.task)
+    part = labelled.learned_part(examples, kind)
+    seen = learned = fingerprints.seen(trained_on.fingerprints, part, examples.grid.spec.hop is None)
+    if "group" in examples.facts.columns and kind.groups_recur:
+        seen = learned | examples.facts["group"].cast(pl.String).is_in(trained_on.groups).fill_null(False).to_numpy()
+    return (learned, True) if seen.all() and not learned.all() else (seen, False)
 
 
 def describe(predictor: Predictor) -> dict[str, Any]:

@@ -13,10 +13,11 @@ from sensilla.data import store
 from sensilla.errors import SensillaError, listing
 from sensilla.networks import Blueprint, blueprint
 from sensilla.objectives import OBJECTIVES
-from sensilla.objectives.model import Member
+from sensilla.objectives.model import Member, Scaling
 from sensilla.options import FitOptions
 from sensilla.progress import stage
 from sensilla.strategies import STRATEGIES
+from sensilla.strategies.supervised import Supervised
 from sensilla.training import gradient, hardware, probe, ridge
 from sensilla.training.augment import Augmentation
 from sensilla.training.job import HeldOut, Job, Turn, in_batches
@@ -47,10 +48,11 @@ def train(prepared: Prepared, networks: list[Blueprint], options: FitOptions, de
     rng = np.random.default_rng([options.seed, 1])
     with stage("Training") as report, torch.random.fork_rng(), hardware.threads(1):
         torch.manual_seed(options.seed)
-        job, notes = _job(prepared, options)
-        held = _held_out(job, rng, perturbed=prepared.shares_recordings)
+        job, notes = new_job(prepared, options.device)
+        job = replace(job, strategy=STRATEGIES[options.strategy].value, epochs=options.epochs)
+        held = held_out(job, rng, perturbed=prepared.shares_recordings)
         if job.augmentation and job.augmentation.strengths:
-            probes = [_member(blueprint(name, settings), job, rng) for name, settings in probe.NETWORKS.items()]
+            probes = [new_member(blueprint(name, settings), job, rng) for name, settings in probe.NETWORKS.items()]
             job = replace(job, augmentation=probe.harmless(probes, job, held, Turn(rng, deadline.share(0.2))))
         everyone = np.ones(len(held.index), bool)
         work: list[Callable[[Turn], Tensor]] = []
@@ -62,7 +64,7 @@ def train(prepared: Prepared, networks: list[Blueprint], options: FitOptions, de
             folds = [None] if learner != "gradient" else [fold for fold in job.folds if fold in held.fold]
             if learner == "gradient" and len(folds) == 1 and job.objective.decision().adds_members:
                 folds *= network.family.recipe.copies
-            members = [_member(network, job, rng) for _ in folds]
+            members = [new_member(network, job, rng) for _ in folds]
             for member, fold in zip(members, folds, strict=True):
                 closed = ridge.fit if learner == "ridge" else _as_it_is
                 work.append(
@@ -94,14 +96,14 @@ def _as_it_is(member: Member, job: Job, held: HeldOut, turn: Turn) -> Tensor:
     return in_batches(member.eval(), held.inputs[:PRETRAINED_EXAMPLES], turn.deadline)
 
 
-def _job(prepared: Prepared, options: FitOptions) -> tuple[Job, list[str]]:
+def new_job(prepared: Prepared, device_name: str | None, scaling: Scaling | None = None) -> tuple[Job, list[str]]:
     facts, cut, spec = prepared.training.facts, prepared.training.windows, prepared.spec
     objective, device = (
         OBJECTIVES[prepared.task_name].value(prepared.task, spec),
-        hardware.choose_device(options.device),
+        hardware.choose_device(device_name),
     )
-    scaling = objective.scaling()
-    mean, deviations = scaling.adapt(cut)
+    mean, deviations = (fresh := objective.scaling()).adapt(cut)
+    scaling = scaling or fresh
     if not deviations.any():
         raise SensillaError(f"no input changes in the training data: {listing(spec.channels)}. Check --channels.")
     augmentation = None
@@ -113,8 +115,7 @@ def _job(prepared: Prepared, options: FitOptions) -> tuple[Job, list[str]]:
         augmentation = Augmentation.suited_to(spec.channels, mean, deviations, spec.window)
     objective.front.to(device)
     targets, fold = torch.from_numpy(prepared.task.encode(prepared.training)), facts["fold"].to_numpy()
-    strategy = STRATEGIES[options.strategy].value
-    job = Job(cut, targets, fold, objective, strategy, scaling.to(device), augmentation, device, options.epochs)
+    job = Job(cut, targets, fold, objective, Supervised, scaling.to(device), augmentation, device)
     channels, measured = np.array(spec.channels), np.array([name not in spec.indicators for name in spec.channels])
     notes = []
     if len(stuck := channels[measured & (deviations == 0)]):
@@ -125,13 +126,13 @@ def _job(prepared: Prepared, options: FitOptions) -> tuple[Job, list[str]]:
     return job, notes
 
 
-def _member(network: Blueprint, job: Job, rng: np.random.Generator) -> Member:
+def new_member(network: Blueprint, job: Job, rng: np.random.Generator) -> Member:
     member, size = job.objective.member(network), job.windows.batch_size(2**17) + 16
     member.adapt(job.batch(rng.choice(len(job.fold), min(128 if job.windows.length > 1 else 4096, size)))[0].cpu())
     return member.to(job.device)
 
 
-def _held_out(job: Job, rng: np.random.Generator, perturbed: bool) -> HeldOut:
+def held_out(job: Job, rng: np.random.Generator, perturbed: bool) -> HeldOut:
     """Later parts of trained-on recordings are too easy to tell members apart, unless perturbed."""
     index = job.objective.held_out(np.flatnonzero(job.fold >= 0), job.windows, rng)
     if job.augmentation:

@@ -1,0 +1,1 @@
+"""Making a model smaller and quicker, and scoring what that costs."""
