@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from sensilla.budget import Deadline
 from sensilla.data.recordings import Data
-from sensilla.errors import first_line
+from sensilla.errors import first_line, in_full
 from sensilla.formats import read as reader
 from sensilla.machine import rare_collections
 from sensilla.options import (
     CompressOptions,
+    ExportOptions,
     FitOptions,
     LearnOptions,
     PredictOptions,
@@ -39,6 +40,7 @@ class Model:
     def __init__(self, predictor: Predictor, report: Report) -> None:
         self.predictor = predictor
         self.report = report
+        self.path: str | None = None  # where it was loaded from
 
     @property
     def channels(self) -> list[str]:
@@ -83,6 +85,13 @@ class Model:
         """A smaller model, scored on the part of `data` that this one never saw."""
         return compress_model(self, data, options)
 
+    def export(self, folder: str | os.PathLike[str], data: Any = None, **options: Any) -> dict[str, Any]:
+        """Writes the model `to` onnx, c or tflite, with test vectors: from `data`, if there is any."""
+        from sensilla.workflow.export import export
+
+        with in_full():
+            return export(self.predictor, data, ExportOptions.of(options), Path(folder), self.path or "MODEL")
+
     def save(self, path: str | os.PathLike[str]) -> None:
         self.predictor.file.save(Path(path), self.report.summary)
 
@@ -114,7 +123,7 @@ def fit_model(data: Any, keywords: dict[str, Any], hold_out: bool = True, spent:
     test_source = keywords.pop("test_data", None)
     options = FitOptions.of(keywords)
     deadline = _deadline(options, spent)
-    with rare_collections():
+    with rare_collections(), in_full():
         from sensilla.workflow import fit as workflow  # brings torch in, on the budget's clock
 
         return Model(*workflow.fit(data, options, deadline, module, test_source, hold_out))
@@ -125,7 +134,7 @@ def compress_model(model: Model, data: Any, keywords: dict[str, Any], spent: flo
     test_source = keywords.pop("test_data", None)
     options = CompressOptions.of(keywords)
     deadline = _deadline(options, spent)
-    with rare_collections():
+    with rare_collections(), in_full():
         from sensilla.compress.flow import compress
 
         return Model(*compress(model.predictor, model.report, data, options, deadline, test_source))
@@ -139,9 +148,11 @@ def load(path: str | os.PathLike[str]) -> Model:
     """Opens a model file and checks it."""
     file, summary = modelfile.load(Path(path))
     try:
-        return _opened(file, Report(summary))
+        model = _opened(file, Report(summary))
     except Exception as error:  # ONNX Runtime's errors share no base class
         raise modelfile.damaged(Path(path), first_line(error)) from error
+    model.path = os.fspath(path)
+    return model
 
 
 def _opened(file: modelfile.ModelFile, report: Report) -> Model:

@@ -41,3 +41,17 @@ def located(place: str) -> Iterator[None]:
         yield
     except SensillaError as error:
         raise SensillaError(f"{place}: {error}") from error.__cause__
+
+
+@contextmanager
+def in_full() -> Iterator[None]:
+    """For work that `sensilla-runtime` lacks the libraries for."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (name := str(error.name).partition(".")[0]) not in ("torch", "plotly"):
+            raise
+        raise SensillaError(
+            f"this needs {name}, which sensilla-runtime leaves out. Use a machine with the full Sensilla, or "
+            "pip uninstall sensilla-runtime and then pip install . in Sensilla's folder."
+        ) from error

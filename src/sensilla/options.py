@@ -5,7 +5,7 @@ import io
 import os
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -13,6 +13,7 @@ from sensilla.errors import SensillaError, unknown
 
 SECONDS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 USUAL_SHARE = 0.5
+Options = TypeVar("Options", bound="ReadOptions")
 Layout = Literal["series", "table", "cases", "transposed", "long"]
 
 
@@ -116,6 +117,10 @@ class ReadOptions(BaseModel):
         """The reading options that differ from their defaults, without those that a subclass adds."""
         return self.model_dump(include=set(ReadOptions.model_fields), exclude_defaults=True)
 
+    def narrowed(self, kind: type[Options]) -> Options:
+        """Those that were given, of the options that another command has too."""
+        return kind.of(self.model_dump(include=set(kind.model_fields), exclude_unset=True))
+
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> Self:
         """Validates Python keywords or TOML keys, with errors in the product's words."""
@@ -200,3 +205,12 @@ class CompressOptions(LearnOptions):
     max_latency: str | None = _option("The most that one window may take on one core here, such as 50us.")
     max_drop: str = MAX_DROP
     effort: float = _option("A factor on the steps of training.", 1.0, gt=0, le=1000)
+
+
+class ExportOptions(PredictOptions):
+    """Where the model is to run. Reading options are for the data, if any is given."""
+
+    to: Literal["onnx", "c", "tflite"] = _option("The kind of export.", "onnx")
+    name: str = _option("For the files, and in C for every name.", "model")
+    test_data: Repeated = _option("For tflite: other files to score on. Repeat for more.", [])
+    max_drop: str = MAX_DROP

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import cyclopts
 import pydantic
 
-from sensilla.errors import SensillaError
+from sensilla.errors import SensillaError, in_full
 from sensilla.machine import rare_collections
 from sensilla.options import USUAL_SHARE, option_error
 
@@ -27,7 +27,8 @@ def run(arguments: Sequence[str]) -> int:
     logger, handler = logging.getLogger("sensilla"), NoteHandler()
     logger.addHandler(handler)
     try:
-        app(_with_shares(arguments), exit_on_error=False, print_error=False)
+        with in_full():
+            app(_with_shares(arguments), exit_on_error=False, print_error=False)
         sys.stdout.flush()
     except SensillaError as error:
         say(f"error: {error}")

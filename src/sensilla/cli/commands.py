@@ -14,7 +14,7 @@ import sensilla
 from sensilla.cli.show import result, say
 from sensilla.errors import SensillaError
 from sensilla.files import check_writable, replacing
-from sensilla.options import CompressOptions, FitOptions, PredictOptions, ReadOptions
+from sensilla.options import CompressOptions, ExportOptions, FitOptions, PredictOptions, ReadOptions
 
 app = App(
     name="sensilla",
@@ -161,6 +161,23 @@ def compress(
     _write(compress_model(original, own["data"], keywords, spent=started), path, page, own["json"])
 
 
+@app.command(sort_key=6)
+def export(
+    model: ModelPath,
+    /,
+    *data: Annotated[str, Parameter(name="DATA", help="For real test vectors. tflite needs it, to round and score.")],
+    output: Annotated[Path | None, Parameter(alias="-o", help="The folder to write to.")] = None,
+    options: Annotated[ExportOptions | None, Flat] = None,
+    json: Json = None,
+    config: Config = None,
+) -> None:
+    """Write the model as ONNX, C or TFLite, with test vectors."""
+    keywords, own = _settings(config, options, needs_data=False, data=data, json=json, output=output)
+    if not own["output"]:
+        raise SensillaError("say which folder to write to, such as -o firmware.")
+    result("export.txt", sensilla.load(model).export(own["output"], own["data"], **keywords), own["json"])
+
+
 @app.command(name="list", sort_key=9)
 def catalogue(
     kind: Literal["networks", "tasks", "strategies", "formats"] | None = None, /, *, json: Json = None
@@ -200,7 +217,9 @@ def demo(
     say("  sensilla fit YOUR.csv --target COLUMN --group COLUMN -o yours.sensilla")
 
 
-def _settings(config: Path | None, options: ReadOptions | None, **own: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+def _settings(
+    config: Path | None, options: ReadOptions | None, needs_data: bool = True, **own: Any
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """The library's keywords and the command's own settings: as typed, or else from `--config`."""
     try:
         keywords = tomllib.loads(config.read_text("utf-8-sig")) if config else {}
@@ -209,7 +228,7 @@ def _settings(config: Path | None, options: ReadOptions | None, **own: Any) -> t
     keywords = {key.replace("-", "_"): value for key, value in keywords.items()}
     saved = {name: keywords.pop(name, None) for name in own}
     own = {name: value or saved[name] for name, value in own.items()}
-    if not own["data"]:
+    if needs_data and not own["data"]:
         raise SensillaError("name the data: a file, a folder, a glob or a pattern.")
     own["data"] = [own["data"]] if isinstance(own["data"], str) else own["data"]
     return keywords | (options.model_dump(exclude_unset=True) if options else {}), own

@@ -34,10 +34,6 @@ def rounders(member: nn.Module) -> Iterator[Int8]:
     return (own for own in member.modules() if isinstance(own, Int8))
 
 
-def thaw(module: nn.Module) -> None:
-    replace_layers(module, lambda own: own.thawed() if isinstance(own, Int8) else None)
-
-
 def fold_norms(member: nn.Module) -> None:
     for chain in [own for own in member.modules() if isinstance(own, nn.Sequential)]:
         for place, (layer, norm) in enumerate(itertools.pairwise(list(chain))):

@@ -13,6 +13,7 @@ from sensilla.compress import int8, structure
 from sensilla.compress.lessons import Lessons
 from sensilla.errors import SensillaError
 from sensilla.networks import Blueprint
+from sensilla.networks.compact import thaw
 from sensilla.objectives.model import Ensemble, Member
 from sensilla.progress import stage
 from sensilla.training import hardware
@@ -121,7 +122,7 @@ class Workshop:
             return [new_member(mix.student, self.lessons.job, self.rng) for _ in range(students)]
         members = [copy.deepcopy(own) for own in self._teacher.members if isinstance(own, Member)]
         for member in members:
-            int8.thaw(member)
+            thaw(member)
         return members
 
     def _reshape(self, member: Member, mix: Mix) -> None:

@@ -15,7 +15,6 @@ from sensilla.errors import SensillaError, first_line
 from sensilla.runtime.graph import Graph
 
 OPSET = 18
-TOLERANCE = 2e-3
 
 
 def to_onnx(model: nn.Module, shape: tuple[int, int], output_names: Sequence[str]) -> bytes:
@@ -23,7 +22,7 @@ def to_onnx(model: nn.Module, shape: tuple[int, int], output_names: Sequence[str
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
     try:
-        with _quiet(), torch.no_grad():
+        with quiet(), torch.no_grad():
             program = torch.onnx.export(
                 model.eval(),
                 (torch.zeros(2, *shape),),
@@ -51,13 +50,13 @@ def check_parity(model: nn.Module, graph: Graph, sample: Floats) -> float:
         for wanted, got in zip(expected, graph({SIGNAL: batch}).values(), strict=True):
             if wanted.is_floating_point():  # decisions follow from these, and may flip on a tie
                 worst = np.maximum(worst, (np.abs(got - wanted.numpy()) / np.maximum(1, np.abs(got))).max())
-    if not worst <= TOLERANCE:
+    if not worst <= graph.tolerance:
         raise SensillaError(f"the ONNX graph differs from the trained network by {worst:.2g}, so no model was written.")
     return float(worst)
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """The exporter's remarks are about its own internals."""
     logging.disable(logging.WARNING)
     try:

@@ -122,6 +122,10 @@ def replace_layers(module: nn.Module, change: Callable[[nn.Module], nn.Module | 
             setattr(module, name, new)
 
 
+def thaw(module: nn.Module) -> None:
+    replace_layers(module, lambda own: own.thawed() if isinstance(own, Int8) else None)
+
+
 def shaped_like(module: nn.Module, weights: Mapping[str, Tensor]) -> nn.Module:
     """The module as it was when these weights were saved: pruned, factorised or in int8."""
     parts: dict[str, dict[str, Tensor]] = {}

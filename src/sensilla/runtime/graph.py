@@ -1,6 +1,7 @@
 """Running a window graph in ONNX Runtime."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 
 import numpy as np
 import onnxruntime
@@ -10,6 +11,7 @@ from sensilla.data.windows import Windows
 from sensilla.machine import cores
 from sensilla.tasks import Outputs
 
+TOLERANCE, INT8_TOLERANCE = 2e-3, 2e-2
 BATCH_VALUES = 2**13  # small batches keep every feature map in the processor's cache
 
 
@@ -30,6 +32,11 @@ class Graph:
         self.content, self.session = content, session(content)
         self.outputs = [output.name for output in self.session.get_outputs()]
         self.shapes = {item.name: item.shape[1:] for item in self.session.get_inputs()}
+
+    @cached_property
+    def tolerance(self) -> float:
+        """How far two runtimes may differ, as a share of an output or of 1. In int8 a tie can move a whole level."""
+        return INT8_TOLERANCE if b"DequantizeLinear" in self.content else TOLERANCE
 
     def __call__(self, batch: dict[str, Floats]) -> Outputs:
         feed = {name: np.ascontiguousarray(values, np.float32) for name, values in batch.items()}

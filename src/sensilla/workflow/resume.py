@@ -24,12 +24,12 @@ def resume(predictor: Predictor, source: Any, options: LearnOptions, test_source
     manifest, task = predictor.file.manifest, predictor.task
     if options.hop:
         raise SensillaError("--hop is not for this command: the model keeps its own.")
-    reading = PredictOptions.of(options.model_dump(include=set(PredictOptions.model_fields), exclude_unset=True))
+    reading = options.narrowed(PredictOptions)
     data, spec = predictor.read(source, reading)
     test_source = (options.test_data or None) if test_source is None else test_source
     test_data = None if test_source is None else predictor.read(test_source, reading)[0]
-    fitting = FitOptions.of(options.model_dump(include=set(LearnOptions.model_fields)) | task.remembered())
-    fitting = fitting.model_copy(update={"task": manifest.task, "window": str(spec.window)})
+    settled = {"task": manifest.task, **task.remembered()}
+    fitting = options.narrowed(LearnOptions).narrowed(FitOptions).model_copy(update=settled)
     fixed = sides.conditions(data, fitting)
     if test_data is None and not options.test:
         examples, _ = labelled.for_scoring(data, spec, task, manifest.trained_on.group, options)

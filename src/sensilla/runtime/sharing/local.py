@@ -82,8 +82,12 @@ class Plan:
         for own in reversed(local.values()):
             wanted.update(own.sources if own in wanted else [])
         if not any(own.taps for own in wanted):
-            return cls([], [], _needed(trace, set()))
+            return cls.whole(trace)
         return cls([own for own in dict.fromkeys(local.values()) if own in wanted], pools, rest)
+
+    @classmethod
+    def whole(cls, trace: Trace) -> "Plan":
+        return cls([], [], _needed(trace, set()))
 
     @property
     def needs_window(self) -> bool:
