@@ -75,3 +75,10 @@ def test_words_in_a_table_are_inputs_and_intervals_follow_the_prediction():
     widths = answers["upper"] - answers["lower"]
     assert widths[0] > 3 * widths[1] and np.isfinite(answers["prediction"][2])
     assert model.report["test"]["coverage"] == pytest.approx(0.9, abs=0.04)
+
+
+def test_a_life_shorter_than_the_window_is_known_to_have_been_trained_on():
+    data, options = RemainingLife.exercise(np.random.default_rng(0))
+    model = sensilla.fit(data, task="rul", network="linear", **options)
+    assert data["engine"].value_counts()["count"].min() < model.report["window"]
+    assert model.evaluate(data)["split"]["test"] == model.report["split"]["test"]

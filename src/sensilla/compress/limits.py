@@ -21,7 +21,7 @@ from sensilla.runtime.graph import Graph
 SHARES = (0.3, 0.5, 0.65, 0.75, 0.85)
 WIDTHS = (1, 0.875, 0.75, 0.625, 0.5, 0.375, 0.25, 0.125, 0.0625)
 BYTES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
-TIMING_SECONDS, SPARE_TIME = 0.15, 1.1
+TIMING_SECONDS, SPARE_TIME, SPARE_BYTES = 0.15, 1.1, 200
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def candidates(shop: Workshop, options: CompressOptions, limit: Cost) -> list[Mi
         if weights > 1.05 * limit.size and mix is not last:
             return False
         own = cost(mix)
-        return replace(own, latency=own.latency * SPARE_TIME).within(limit)
+        return Cost(own.size + SPARE_BYTES, own.latency * SPARE_TIME).within(limit)
 
     shop.sketch(asked)
     if limit == Cost(np.inf, np.inf):

@@ -74,6 +74,8 @@ class Workshop:
         before = sum(map(structure.count, members))
         for member in members:
             self._reshape(member, mix)
+            for own in member.parameters():
+                own.data += 0.01 * torch.rand_like(own)  # or the exporter would drop what is still all zero
         if mix.shares and sum(map(structure.count, members)) >= before:
             raise SensillaError(
                 f"{' '.join(replace(mix, student=None, int8=False).words)} finds no trained layer large enough to "

@@ -4,6 +4,7 @@ A fingerprint is a 64-bit sum over a block of samples. It holds no reading.
 """
 
 import base64
+from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
@@ -23,21 +24,27 @@ def take(windows: Windows, whole: bool) -> str:
     """Fingerprints of the samples that these windows cover."""
     if whole:
         return _encoded(_block_sums(_running_sums(windows.values), windows.low, windows.high))
-    block, stretches = _block_length(windows), Runs.numbered(np.union1d([0], windows.low), len(windows.values))
+    stretches = Runs.numbered(np.union1d([0], windows.low), len(windows.values))
     used = in_step([windows.covered(), stretches])[0]
-    pieces = zip(used.low[used.values], used.high[used.values], strict=True)
-    starts = [np.append(np.arange(a, b - block, block), b - block) for a, b in pieces if b - a >= block]
+    low, high, found = used.low[used.values], used.high[used.values], [np.zeros(0, np.uint64)]
+    for block in _block_lengths(windows):
+        fits = high - low >= block
+        found += _taken(windows.values, low[fits], high[fits], block)
+        low, high = low[~fits], high[~fits]
+    return _encoded(np.concatenate(found))
+
+
+def _taken(values: Floats, low: Ints, high: Ints, block: int) -> Iterator[Hashes]:
+    starts = [np.append(np.arange(a, b - block, block), b - block) for a, b in zip(low, high, strict=True)]
     start = np.concatenate(starts) if starts else np.zeros(0, np.int64)
     start = start[:: 1 + len(start) // MOST_BLOCKS]
-    found = [np.zeros(0, np.uint64)]
-    for part in store.ranges(len(windows.values), 4):
+    for part in store.ranges(len(values), 4):
         if len(own := start[np.searchsorted(start, part.start) : np.searchsorted(start, part.stop)] - part.start):
-            hashes, _ = sums = _running_sums(windows.values[part.start : part.stop + block])
+            hashes, _ = sums = _running_sums(values[part.start : part.stop + block])
             # A flat block is the same in every idle machine.
             moves = np.flatnonzero(hashes[1:] != hashes[:-1])
             own = own[np.searchsorted(moves, own + block - 1) - np.searchsorted(moves, own) >= block // 4]
-            found.append(_block_sums(sums, own, own + block))
-    return _encoded(np.concatenate(found))
+            yield _block_sums(sums, own, own + block)
 
 
 def seen(fingerprints: str, windows: Windows, whole: bool) -> Mask:
@@ -45,7 +52,11 @@ def seen(fingerprints: str, windows: Windows, whole: bool) -> Mask:
     known = _decoded(fingerprints)
     if whole:
         return np.isin(_block_sums(_running_sums(windows.values), windows.low, windows.high), known)
-    block, covered, found = _block_length(windows), windows.covered(), [np.zeros(0, np.int64)]
+    return np.any([_seen(known, windows, block) for block in _block_lengths(windows)], axis=0)
+
+
+def _seen(known: Hashes, windows: Windows, block: int) -> Mask:
+    covered, found = windows.covered(), [np.zeros(0, np.int64)]
     sieve = np.zeros(SIEVE + 1, bool)  # a look-up in a table is far quicker than a search
     sieve[known & SIEVE] = True
     for part in store.ranges(len(windows.values), 4):
@@ -80,8 +91,10 @@ def overlaps(values: Floats, cases: Runs) -> Ints:
     return links.filter(pl.col("case") != pl.col("other")).select("case", "other").to_numpy().T
 
 
-def _block_length(windows: Windows) -> int:
-    return max(SHORTEST_BLOCK, windows.length)
+def _block_lengths(windows: Windows) -> list[int]:
+    """Where windows pad, a stretch may be shorter than one."""
+    shorter = {SHORTEST_BLOCK, SHORTEST_BLOCK // 2} if windows.pads else set()
+    return sorted({max(SHORTEST_BLOCK, windows.length), *shorter}, reverse=True)
 
 
 def _running_sums(values: Floats) -> tuple[Hashes, Hashes]:
