@@ -1,6 +1,5 @@
 """The latest rows of many streams, in one array."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -57,13 +56,6 @@ class Ring:
     def past(self, slots: Ints, ages: range) -> Floats:
         """[age, slot, width]."""
         return self.values[(self.end[slots] - 1 - np.array(ages)[:, None]) % len(self.values), slots]
-
-    def each(self, slots: Ints, ages: range) -> Sequence[Floats]:
-        """As `past`, but with no copy where rising slots are neighbours and keep step."""
-        if len(slots) > 1 and (index := as_slice(slots)) and len(ends := set(self.end[index].tolist())) == 1:
-            last = ends.pop() - 1
-            return [self.values[(last - age) % len(self.values), index] for age in ages]
-        return list(self.past(slots, ages))
 
 
 def as_slice(slots: Ints) -> slice | None:

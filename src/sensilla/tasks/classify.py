@@ -1,5 +1,6 @@
 """Classification: one class for each window."""
 
+import itertools
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -18,7 +19,6 @@ from sensilla.options import FitOptions, alarm_rate
 from sensilla.tasks import TASKS, Outputs, Scores, Survey, Task, framing, metrics, only_target, target_columns
 
 MAX_CLASSES, MAX_NUMBERED_CLASSES, RARE = 1000, 100, 10
-MOST_REMEMBERED = 256
 MOST_INSTANTS = 0.1  # of the rows
 
 
@@ -172,20 +172,22 @@ class Classify(Task, frozen=True):
         return pl.Series("prediction", self.classes)
 
     @cached_property
-    def _sets(self) -> dict[bytes, pl.Series]:
-        return {}
+    def _every_set(self) -> pl.Series:
+        sets = np.unpackbits(np.arange(2 ** len(self.classes), dtype=np.uint8)[:, None], axis=1, bitorder="little")
+        return listed("candidates", self._names, sets[:, : len(self.classes)] > 0)
+
+    def _candidates(self, chosen: Mask) -> pl.Series:
+        if len(self.classes) <= 8:  # a look-up, as a stream asks for a few rows again and again
+            return picked(self._every_set, np.packbits(chosen, axis=1, bitorder="little")[:, 0])
+        sets, which = distinct_rows(chosen)
+        return picked(listed("candidates", self._names, sets), which)
 
     def columns(self, outputs: Outputs) -> list[pl.Series]:
         probabilities = outputs["probabilities"].T.copy()
-        sets, which = distinct_rows(outputs["candidates"])
-        if (key := sets.tobytes()) not in self._sets:  # a stream meets the same few again and again
-            if len(self._sets) > MOST_REMEMBERED:
-                self._sets.clear()
-            self._sets[key] = listed("candidates", self._names, sets)
         return [
             picked(self._names, outputs["prediction"]),
             pl.Series("confidence", probabilities.max(axis=0)),
-            picked(self._sets[key], which),
+            self._candidates(outputs["candidates"]),
             *(pl.Series(f"p_{name}", values) for name, values in zip(self.classes, probabilities, strict=True)),
             *([pl.Series("alarm", outputs["alarm"])] if "alarm" in outputs else []),
         ]
@@ -265,7 +267,8 @@ class Classify(Task, frozen=True):
 
 def listed(title: str, names: pl.Series, chosen: Mask) -> pl.Series:
     """For each row of `chosen`, a list of the names that it marks."""
-    return pl.Series(title, [names.filter(row) for row in chosen], pl.List(names.dtype))
+    items = names.to_list()
+    return pl.Series(title, [list(itertools.compress(items, row)) for row in chosen.tolist()], pl.List(names.dtype))
 
 
 def _of_truth(per_class: np.ndarray, actual: Ints) -> np.ndarray:

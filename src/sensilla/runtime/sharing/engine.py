@@ -1,7 +1,6 @@
 """Running windows that follow each other by one hop, each for the cost of its new samples."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import reduce
 
 import numpy as np
 
@@ -11,7 +10,8 @@ from sensilla.data.windows import Windows
 from sensilla.machine import cores
 from sensilla.runtime.graph import Graph, joined, session
 from sensilla.runtime.sharing.local import Plan
-from sensilla.runtime.sharing.rewrite import HOPS, SAMPLES, Merge, rewritten
+from sensilla.runtime.sharing.pools import Merger
+from sensilla.runtime.sharing.rewrite import HOPS, SAMPLES, rewritten
 from sensilla.runtime.sharing.trace import Trace
 from sensilla.runtime.tape import Ring, as_slice, grown
 from sensilla.tasks import Outputs
@@ -68,6 +68,7 @@ class Memory:
             name: Ring(max(own.ages[-1] for own in parts.merges if own.block == name) + self.hops, width)
             for name, width in parts.blocks.items()
         }
+        self.mergers = [Merger(own, self.rings[own.block]) for own in parts.merges]
 
     def grow(self, slots: int) -> None:
         self.states = {name: grown(own, slots) for name, own in self.states.items()}
@@ -114,39 +115,13 @@ class Memory:
     def _answer(self, slots: Ints, numbers: Ints, windows: Windows) -> Outputs:
         shared = self.shared
         feed: dict[str, Floats] = {}
-        for merge in shared.parts.merges:
-            feed |= _merged(merge, self.rings[merge.block], slots, numbers.shape[1])
+        for merger in self.mergers:
+            feed |= merger(slots, numbers.shape[1])
         if shared.needs_window:
             feed[SIGNAL] = np.ascontiguousarray(windows.gather(numbers.ravel()))
         elif shared.takes_signal:  # only for its shape
             feed[SIGNAL] = np.empty((numbers.size, windows.values.shape[1], windows.length), np.float32)
         return dict(zip(shared.outputs, shared.answer.run(shared.outputs, feed), strict=True))
-
-
-def _merged(merge: Merge, ring: Ring, slots: Ints, hops: int) -> dict[str, Floats]:
-    """Each is [slot * hop, width], for the last hops."""
-    ages = merge.ages
-    if hops > 1:
-        rows = ring.past(slots, range(ages[-1] + hops - 1, ages[0] - 1, -1))
-        return {name: _sliding(combine, rows, len(ages), ages.step) for name, combine in merge.inputs.items()}
-    first, *others = ring.each(slots, ages)
-    totals = {name: first.copy() for name in merge.inputs}
-    for row in others:  # each is fetched from memory once
-        for name, combine in merge.inputs.items():
-            combine(totals[name], row, out=totals[name])
-    return totals
-
-
-def _sliding(combine: np.ufunc, rows: Floats, count: int, step: int) -> Floats:
-    """Over so many rows a step apart, from pairs and then pairs of pairs, which neighbouring hops share."""
-    parts, hops = [], len(rows) - (count - 1) * step
-    while count:
-        if count % 2:
-            parts.append(rows[:hops])
-            rows = rows[step:]
-        if count := count // 2:
-            rows, step = combine(rows[:-step], rows[step:]), 2 * step
-    return reduce(combine, parts).swapaxes(0, 1).reshape(-1, rows.shape[2])
 
 
 def are_whole(windows: Windows) -> Mask:
