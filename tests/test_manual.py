@@ -20,11 +20,11 @@ def blocks(page, language):
 
 
 def test_commands(run):
-    pages = ["README.md", "docs/fitting.md", "docs/predicting.md"]
+    pages = ["README.md", "docs/fitting.md", "docs/predicting.md", "docs/compressing.md", "docs/exporting.md"]
     lines = [line for page in pages for block in blocks(page, "sh") for line in block.replace("\\\n", " ").splitlines()]
     commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("sensilla ")]
-    assert [words[0] for words in commands] == ["demo", "inspect", "fit", "predict", "fit", "predict", "evaluate"]
-    for words in commands:
+    assert {words[0] for words in commands} == {"demo", "inspect", "fit", "predict", "evaluate", "compress", "export"}
+    for words in dict.fromkeys(map(tuple, commands)):
         result = run(*words)
         assert result.status == 0, result.err
         if words[0] in ("demo", "fit", "evaluate"):
@@ -42,7 +42,7 @@ def test_a_guide_runs_and_its_models_beat_their_baselines(run, open_page, page):
             assert "baseline" in report.inner_text("#verdict").lower()
 
 
-@pytest.mark.parametrize("page", ["docs/python.md", "docs/extending.md"])
+@pytest.mark.parametrize("page", ["docs/python.md", "docs/extending.md", "docs/streaming.md"])
 def test_python(page, monkeypatch):
     list(NETWORKS)
     monkeypatch.setattr(NETWORKS, "parts", dict(NETWORKS.parts))
