@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from sensilla.budget import Deadline
 from sensilla.data.recordings import Data
-from sensilla.errors import first_line, in_full
+from sensilla.errors import in_full
 from sensilla.formats import read as reader
 from sensilla.machine import rare_collections
 from sensilla.options import (
@@ -147,10 +147,7 @@ def _deadline(options: LearnOptions, spent: float) -> Deadline:
 def load(path: str | os.PathLike[str]) -> Model:
     """Opens a model file and checks it."""
     file, summary = modelfile.load(Path(path))
-    try:
-        model = _opened(file, Report(summary))
-    except Exception as error:  # ONNX Runtime's errors share no base class
-        raise modelfile.damaged(Path(path), first_line(error)) from error
+    model = Model(Predictor.of(file, path), Report(summary))
     model.path = os.fspath(path)
     return model
 

@@ -99,10 +99,10 @@ def is_time(column: pl.Series) -> bool:
 
 def unit_in_seconds(name: str, known: dict[str, str]) -> float:
     """The unit of a column of elapsed time. Seconds by default."""
-    return _stated_unit(name, known) or 1
+    return stated_unit(name, known) or 1
 
 
-def _stated_unit(name: str, known: dict[str, str]) -> float | None:
+def stated_unit(name: str, known: dict[str, str]) -> float | None:
     """From a row of units, or a name such as `time_ms`."""
     return units.SECONDS.get((known.get(name) or re.split(r"[\W_]+|time", name.lower())[-1]).lower())
 
@@ -164,7 +164,7 @@ def _counts_up(column: pl.Series) -> bool:
 
 def _as_time(axis: pl.Series, reading: Reading, sheet: Sheet) -> pl.Series:
     if axis.dtype.is_numeric():
-        unit = _stated_unit(axis.name, sheet.units)
+        unit = stated_unit(axis.name, sheet.units)
         axis = _from_clock_digits(axis) if not unit and _are_clock_digits(axis) else from_number(axis, unit)
     elif isinstance(axis.dtype, pl.Duration):
         return axis.dt.total_nanoseconds() / 1e9
@@ -222,14 +222,21 @@ def from_number(axis: pl.Series, unit: float | None = None) -> pl.Series:
     if isinstance(usual, float) and usual > 0.99 * high:
         low = usual  # the first stamps may come from a clock that was not yet set
     # A stated unit settles it: 25 minutes of microseconds since boot look like epoch seconds.
-    for per_second in [1 / unit] if unit else [1, 1e3, 1e6, 1e9]:
-        if 6e8 < low / per_second <= high / per_second < 4.2e9:  # 1989 to 2103
-            return _rounded(axis, 0, 1e6 / per_second, 1).cast(pl.Datetime("us", "UTC"))
+    if per_second := epoch_ticks(low, high, unit):
+        return _rounded(axis, 0, 1e6 / per_second, 1).cast(pl.Datetime("us", "UTC"))
     step = usual_step(np.abs(np.diff(axis.head(10_000).cast(pl.Float64).to_numpy())))
     is_date = "date" in axis.name.lower() or (0 < step < 1e-4 and not units.in_name(axis.name))
     if is_date and SPREADSHEET_DAYS[0] < low <= high < SPREADSHEET_DAYS[1]:
         return _rounded(axis, SPREADSHEET_DAYS[0], 86_400e3, 1000).cast(pl.Datetime("us"))
     return axis
+
+
+def epoch_ticks(low: float, high: float, unit: float | None) -> float | None:
+    """How many make a second, if these numbers count from 1970 to a time between 1989 and 2103."""
+    for per_second in [1 / unit] if unit else [1, 1e3, 1e6, 1e9]:
+        if 6e8 < low / per_second <= high / per_second < 4.2e9:
+            return per_second
+    return None
 
 
 def _from_digits(axis: pl.Series) -> pl.Series:

@@ -31,7 +31,8 @@ UNIT = re.compile(
 )
 IN_NAME = re.compile(r"\s*(?:[(\[](?![\d:,]+[)\]])((?:[^()\[\]]|\([^()]*\)){1,16})[)\]]|(?:,| /) (\S{1,8})(?= \(|$))")
 # On sensors these usually mean something other than their SI symbols do.
-SENSOR_MEANINGS = {"g": "standard_gravity", "mg": "millistandard_gravity", "c": "degC", "f": "degF", "dps": "deg/s"}
+SENSOR_MEANINGS = {"cel": "degC", "m/s2": "m/s^2"}
+SENSOR_MEANINGS |= {"g": "standard_gravity", "mg": "millistandard_gravity", "c": "degC", "f": "degF", "dps": "deg/s"}
 
 
 def in_name(name: str) -> str | None:

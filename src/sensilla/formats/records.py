@@ -1,6 +1,7 @@
 """Records in JSON: JSON Lines, a list of objects, and SenML (RFC 8428)."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -34,10 +35,9 @@ def read(path: Path, reading: Reading) -> list[Sheet]:
         )
     if not (isinstance(records, list) and records and all(isinstance(record, dict) for record in records)):
         raise SensillaError("it must hold a list of objects, an object of lists, or an object on each line.")
-    fields = {field for record in records for field in record}
-    if fields <= SENML_FIELDS and fields & {"bn", "n", "bt", "u", "bu"} and fields & {"v", "vs", "vb", "s"}:
+    if is_senml(records):
         return [_senml(records)]
-    flat = [_flattened(record, "", MAX_DEPTH) for record in records]
+    flat = [flattened(record) for record in records]
     titles = dict.fromkeys(title for record in flat for title in record)
     return [
         Sheet(
@@ -61,36 +61,36 @@ def _records(text: str, by_line: bool) -> Any:
     return parsed if by_line else parsed[0]
 
 
-def _flattened(value: Any, title: str, depth: int) -> dict[str, Any]:
+def flattened(value: Any, title: str = "", depth: int = MAX_DEPTH) -> dict[str, Any]:
     if not isinstance(value, dict | list):
         return {title: value}
     if not depth:
         raise SensillaError(f"it nests more than the limit of {MAX_DEPTH} deep.")
     flat: dict[str, Any] = {}
     for key, item in value.items() if isinstance(value, dict) else enumerate(value, 1):
-        flat |= _flattened(item, f"{title}_{key}" if title else str(key), depth - 1)
+        flat |= flattened(item, f"{title}_{key}" if title else str(key), depth - 1)
     return flat
 
 
-def _senml(records: list[dict[str, Any]]) -> Sheet:
-    """A base field holds until another record gives it anew."""
+def is_senml(records: list[dict[str, Any]]) -> bool:
+    fields = {field for record in records for field in record}
+    return fields <= SENML_FIELDS and bool(fields & {"bn", "n", "bt", "u", "bu"} and fields & {"v", "vs", "vb", "s"})
+
+
+def senml_readings(records: list[dict[str, Any]]) -> Iterator[tuple[float, str, str, str | None, Any]]:
+    """The time, base name, name, unit and value of each. A base field holds until another record gives it anew."""
     base: dict[str, Any] = {"bn": "", "bt": 0, "bu": None, "bv": 0, "bs": 0}
-    rows = []
     for record in records:
         base |= {field: record[field] for field in base if field in record}
         value = base["bv"] + record["v"] if "v" in record else record.get("vb", record.get("vs"))
         value = base["bs"] + record["s"] if value is None and "s" in record else value
         if value is not None:
-            time = float(base["bt"] + record.get("t", 0))
-            rows.append(
-                (
-                    time,
-                    base["bn"],
-                    record.get("n", ""),
-                    record.get("u", base["bu"]),
-                    str(int(value) if isinstance(value, bool) else value),
-                )
-            )
+            time, unit = float(base["bt"] + record.get("t", 0)), record.get("u", base["bu"])
+            yield time, base["bn"], record.get("n", ""), unit, int(value) if isinstance(value, bool) else value
+
+
+def _senml(records: list[dict[str, Any]]) -> Sheet:
+    rows = [(*about, str(value)) for *about, value in senml_readings(records)]
     schema = {"time": pl.Float64, "base": pl.String, "n": pl.String, "unit": pl.String, "value": pl.String}
     table = pl.DataFrame(rows, schema, orient="row")
     name = pl.concat_str("base", "n") if table["base"].n_unique() > 1 else pl.col("n")

@@ -5,7 +5,7 @@ import zipfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, BinaryIO, Literal
 
 from pydantic import BaseModel, ValidationError
 
@@ -38,6 +38,7 @@ class TrainedOn(Spec, frozen=True):
     group: str | None
     groups: list[str]
     fingerprints: str
+    ranges: list[list[list[float]]] | None = None  # [machine, bound, channel], as `data.ranges` gives them
 
 
 class Manifest(Spec, frozen=True):
@@ -59,12 +60,16 @@ class ModelFile:
     contents: dict[str, bytes]  # the graphs and assets, by name
 
     def save(self, path: Path, report: dict[str, Any]) -> None:
+        with replacing(path) as stream:
+            self.write(stream, report)
+
+    def write(self, stream: BinaryIO, report: dict[str, Any]) -> None:
         entries = {
             MANIFEST: self.manifest.model_dump_json(indent=1).encode(),
             **self.contents,
             REPORT: json.dumps(report, indent=1, allow_nan=False).encode(),
         }
-        with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+        with zipfile.ZipFile(stream, "w") as archive:
             for name, content in entries.items():
                 # Weights hardly compress, and a bare ZipInfo has no date: equal models are equal files.
                 method = zipfile.ZIP_DEFLATED if name.endswith(".json") else zipfile.ZIP_STORED
@@ -75,8 +80,12 @@ def load(path: Path) -> tuple[ModelFile, dict[str, Any]]:
     """The model and its report. Every entry is checked against its checksum."""
     if not path.is_file():
         raise SensillaError(f"the model {path} {'is a folder' if path.is_dir() else 'does not exist'}.")
+    return unpacked(path, str(path))
+
+
+def unpacked(source: Path | BinaryIO, path: str) -> tuple[ModelFile, dict[str, Any]]:
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(source) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED_BYTES:
                 raise ValueError(f"it unpacks to more than {MAX_UNPACKED_BYTES // 2**30} GiB")
             description = json.loads(archive.read(MANIFEST))
@@ -96,5 +105,5 @@ def load(path: Path) -> tuple[ModelFile, dict[str, Any]]:
         raise damaged(path, first_line(error)) from error
 
 
-def damaged(path: Path, reason: str) -> SensillaError:
+def damaged(path: object, reason: str) -> SensillaError:
     return SensillaError(f"{path} is damaged, or is not a Sensilla model ({reason}). Copy it again, or fit it again.")

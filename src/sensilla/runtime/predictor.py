@@ -16,12 +16,12 @@ from sensilla.data.recordings import Data
 from sensilla.data.runs import Ints
 from sensilla.data.spec import WindowSpec
 from sensilla.data.windows import Windows
-from sensilla.errors import SensillaError, count, listing
+from sensilla.errors import SensillaError, count, first_line, listing
 from sensilla.formats.read import read
 from sensilla.options import PredictOptions, joined, samples
 from sensilla.runtime import events
 from sensilla.runtime.graph import Graph
-from sensilla.runtime.modelfile import ModelFile
+from sensilla.runtime.modelfile import ModelFile, damaged
 from sensilla.tasks import TASKS, Outputs
 
 if TYPE_CHECKING:
@@ -42,6 +42,14 @@ class Predictor:
         self._shared: dict[int, Shared | None] = {}
         if self.graph.shapes != {SIGNAL: list(self.spec.shape)}:
             raise SensillaError("its graph does not take the inputs that it describes")
+
+    @classmethod
+    def of(cls, file: ModelFile, name: object) -> "Predictor":
+        """For a file from outside, which may be damaged."""
+        try:
+            return cls(file)
+        except Exception as error:  # ONNX Runtime's errors share no base class
+            raise damaged(name, first_line(error)) from error
 
     def check(self, options: PredictOptions) -> None:
         spec = self.spec

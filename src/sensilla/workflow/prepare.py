@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from sensilla.data import columns, fingerprints, splits
+from sensilla.data import columns, fingerprints, ranges, splits
 from sensilla.data.examples import Examples, Target
 from sensilla.data.grid import Grid
 from sensilla.data.recordings import Data
@@ -98,7 +98,8 @@ def prepare(
     known = training.facts["group"].unique().sort().cast(pl.String).to_list() if group else []
     prints = fingerprints.take(labelled.learned_part(training, kind), spec.hop is None)
     notes += [] if given else cutting.giveaways(training, kind) + cutting.how_cut(training, spec, options)
-    trained_on = TrainedOn(group=group, groups=known, fingerprints=prints)
+    usual = None if given else ranges.of(labelled.learned_part(training, kind), spec)
+    trained_on = TrainedOn(group=group, groups=known, fingerprints=prints, ranges=usual)
     return Prepared(str(options.task), task, spec, training, test, trained_on, valid_by == "time", drawn, split, notes)
 
 

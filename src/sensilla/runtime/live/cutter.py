@@ -39,6 +39,7 @@ class Cutter:
         # had no reading, and where the window begins that shared work has reached.
         self.count, self.next, self.silent, self.reached = (np.zeros(0, np.int64) for _ in range(4))
         self.alarm = np.zeros(0, bool)
+        self.is_muted = False  # rows that were answered elsewhere only fill the tapes
 
     def _tape(self, width: int, kind: type) -> Tape:
         return Tape(self.spec.window + 1, ROOM, width, kind, self.spec.horizon)
@@ -67,6 +68,9 @@ class Cutter:
         if self.spec.pads:
             count = self.count[slots]
             yield from self._due(slots, np.where(count > 0, (count - self.spec.span).clip(0) + self.hop - 1, -1))
+        self.reset(slots)
+
+    def reset(self, slots: Ints) -> None:
         self.count[slots], self.next[slots], self.alarm[slots] = 0, self.opening, False
         self.silent[slots] = self.reached[slots] = NEVER
 
@@ -104,7 +108,7 @@ class Cutter:
     def _due(self, slots: Ints, last: Ints, ahead: int = 0) -> Iterator[Outputs]:
         """The answers that begin up to each slot's `last` sample."""
         spec, counts = self.spec, ((last - self.next[slots]) // self.hop + 1).clip(0)
-        if not counts.any():
+        if self.is_muted or not counts.any():
             return
         owner, number = spread(counts)
         slot = slots[owner]

@@ -1,5 +1,6 @@
 """What a caller pushes, as a model's channels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,6 +27,17 @@ class Pushed:
     seconds: Floats | None = None
     flags: Ints | int = 0
     idle: Ints | None = None  # `IDLE`, 0 or `UNKNOWN`
+
+    def __getitem__(self, index: Ints | slice) -> "Pushed":
+        return Pushed(*(own[index] if isinstance(own, np.ndarray) else own for own in vars(self).values()))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Pushed"]) -> "Pushed":
+        """They are all of one kind."""
+        if len(parts) == 1:
+            return parts[0]
+        columns = zip(*(vars(own).values() for own in parts), strict=True)
+        return cls(*(np.concatenate(own) if isinstance(own[0], np.ndarray) else own[0] for own in columns))
 
 
 class Intake:

@@ -1,17 +1,27 @@
 """One stream's clock: order, gaps, lost samples, and another rate than the model's."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
 
 from sensilla.data import align, timing
 from sensilla.data.recordings import RATE_TOLERANCE
-from sensilla.data.runs import Floats, spans
+from sensilla.data.runs import Floats, Ints, Mask, spans
 from sensilla.data.spec import WindowSpec
 from sensilla.errors import SensillaError
 from sensilla.runtime.live.rows import ADDED, MARKED, OPENS, Rows
 
 FEWEST_STAMPS, MOST_STAMPS = 8, 256  # by which the rate is checked
+
+
+class OtherRateError(SensillaError):
+    def __init__(self, shown: float, wanted: float) -> None:
+        super().__init__(
+            f"the stamps show {shown:.4g} samples a second, not {wanted:g}. "
+            f"Give the stream their rate, as in model.stream(rate={shown:.4g}), and they are resampled."
+        )
+        self.rate = float(f"{shown:.4g}")
 
 
 class Pace:
@@ -21,7 +31,7 @@ class Pace:
         self.spec, self.rate, self.is_given, self.patience = spec, rate, rate is not None, patience
         self.stamps: Floats = np.zeros(0)
         self.waiting: Rows | None = None
-        self.last: Rows | None = None
+        self.place, self.flags = np.nan, 0  # of the last row that went on
         self.step, self.burst, self.steps, self.steady = 1.0, 1, 0, 0
 
     def check(self, seconds: Floats) -> None:
@@ -29,15 +39,29 @@ class Pace:
         if len(self.stamps) >= MOST_STAMPS:
             return
         stamps = np.append(self.stamps, seconds[:MOST_STAMPS])
-        if (distinct := len(np.unique(stamps))) >= FEWEST_STAMPS and (own := timing.measure(np.sort(stamps)).rate):
+        is_plain = self.is_given and len(stamps) and abs((stamps[-1] - stamps[0]) * self.rate - len(stamps) + 1) < 1
+        distinct = 0 if is_plain else len(np.unique(stamps))
+        if distinct >= FEWEST_STAMPS and (own := timing.measure(np.sort(stamps)).rate):
             allowed = np.log(2) if self.spec.by_row and not _is_steady(stamps) else RATE_TOLERANCE + 2 / distinct
             if self.is_given and self.rate and abs(np.log(own / self.rate)) > allowed:
-                raise SensillaError(
-                    f"the stamps show {own:.4g} samples a second, not {self.rate:g}. "
-                    f"Give the stream their rate, as in model.stream(rate={own:.4g}), and they are resampled."
-                )
+                raise OtherRateError(own, self.rate)
             self.rate = self.rate if self.is_given else own
         self.stamps = stamps
+
+    def resume(self, seconds: Floats) -> None:
+        self.stamps = seconds[-MOST_STAMPS:].copy()
+        if not self.rate and len(np.unique(seconds)) >= FEWEST_STAMPS:
+            self.rate = timing.measure(np.sort(seconds)).rate
+
+    @property
+    def after(self) -> float:
+        """The time from which steady rows may go straight on, or NaN if none may."""
+        return np.nan if self.patience or self.waiting else self.place
+
+    def passed(self, count: int, place: float, step: float, flags: int) -> None:
+        """So many steady rows went on. The rest describes the last."""
+        self.place, self.flags, self.step, self.burst = place, flags, step, 1
+        self.steps, self.steady = self.steps + count, self.steady + count
 
     def take(self, rows: Rows, is_final: bool = False) -> Rows:
         rows = Rows.joined([self.waiting, rows]) if self.waiting else rows
@@ -57,15 +81,15 @@ class Pace:
 
     def _steps(self, rows: Rows) -> Floats:
         assert self.rate
-        first = self.last.place[0] if self.last else rows.place[0] - 1 / self.rate
+        first = rows.place[0] - 1 / self.rate if np.isnan(self.place) else self.place
         return (rows.place - np.concatenate([[first], rows.place[:-1]])) * self.rate
 
     def _placed(self, rows: Rows, steps: Floats, is_long: np.ndarray, following: Floats) -> Rows:
-        is_steady, numbers, last = timing.is_steady(steps), np.arange(len(rows)), self.last or rows[:1]
+        is_steady, numbers = timing.is_steady(steps), np.arange(len(rows))
         if is_steady.all():
-            self.last, self.step, self.burst = rows[-1:], steps[-1], 1
-            self.steps, self.steady = self.steps + len(rows), self.steady + len(rows)
+            self.passed(len(rows), rows.place[-1], steps[-1], rows.flags[-1])
             return rows
+        last = replace(rows[:1], place=np.array([self.place]), flags=np.array([self.flags]))
         # Samples that share a stamp earn the next one a longer wait.
         bursts = numbers + 1 - np.maximum.accumulate(np.where(np.abs(steps) > 0.3, numbers, -self.burst))
         scale, before = np.append(self.burst, bursts[:-1]), np.append(self.step, steps[:-1])
@@ -76,7 +100,7 @@ class Pace:
         is_bridged = is_gap & (steps - 1 <= self.spec.bridge * (self.rate or 0) / (self.spec.rate or np.inf) + 0.5)
         lost = np.where(is_lost | (is_bridged & (self.spec.unheld != "nothing")), steps.round() - 1, 0).astype(int)
         opens = (is_gap & ~is_bridged) | (steps < -timing.RESTART_STEPS * scale)
-        self.last, self.step, self.burst = rows[-1:], steps[-1], bursts[-1]
+        self.place, self.flags, self.step, self.burst = rows.place[-1], rows.flags[-1], steps[-1], bursts[-1]
         self.steps, self.steady = self.steps + len(rows), steady[-1]
 
         rows = Rows.joined([last, replace(rows, flags=rows.flags | OPENS * opens)])
@@ -85,6 +109,18 @@ class Pace:
         rows.values[is_added] = np.nan
         rows.flags[is_added] = rows.flags[is_added] & ~(OPENS | MARKED) | ADDED
         return rows
+
+
+def pass_steady(paces: list[Pace], rows: Rows, low: Ints, high: Ints) -> Mask:
+    """Which streams' rows go on as they are, found for all at once."""
+    before = np.roll(rows.place, 1)
+    before[low] = [own.after for own in paces]
+    steps = (rows.place - before) * np.repeat([own.rate or np.nan for own in paces], high - low)
+    is_steady, last = np.logical_and.reduceat(timing.is_steady(steps), low), high - 1
+    facts = (own.tolist() for own in (high - low, rows.place[last], steps[last], rows.flags[last]))
+    for pace, *own in itertools.compress(zip(paces, *facts, strict=True), is_steady.tolist()):
+        pace.passed(*own)
+    return is_steady
 
 
 def _is_steady(stamps: Floats) -> bool:

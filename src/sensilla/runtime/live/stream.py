@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -19,12 +19,19 @@ from sensilla.options import StreamOptions, samples
 from sensilla.runtime.graph import joined
 from sensilla.runtime.live.cutter import Cutter
 from sensilla.runtime.live.intake import UNKNOWN, Intake, Pushed
-from sensilla.runtime.live.pace import Pace, Resampler
+from sensilla.runtime.live.pace import Pace, Resampler, pass_steady
 from sensilla.runtime.live.rows import IDLE, OPENS, Rows
 from sensilla.runtime.predictor import Predictor
 from sensilla.runtime.tape import grown
 from sensilla.tasks import Outputs
 from sensilla.tasks.future import RECENT_ROWS, times_after
+
+
+class Position(NamedTuple):
+    rows: int  # taken so far
+    behind: float  # how many rows ago the next answer began
+    alarm: bool
+    idle: int
 
 
 class Stream:
@@ -68,16 +75,58 @@ class Stream:
         futures: dict[int, Floats] = {}
         for name, own in given.items():  # nothing is taken unless all is sound
             with located(f"stream {name}" if name is not None else "push"):
-                pushed[slot := self._slot(name)] = self.intake(own, times.get(name))
-                self._check(slot, pushed[slot])
-                futures |= {slot: self._future(ahead.get(name))} if self._known else {}
-        parts = [self._rows(slot, own) for slot, own in sorted(pushed.items())]
-        answers = list(self.cutter.take(Rows.joined(parts))) if parts else []
-        if futures:
-            answers += self.cutter.look_ahead(
-                np.array(sorted(futures)), np.stack([futures[own] for own in sorted(futures)])
-            )
-        return self._joined(answers)
+                pushed[slot := self.slot(name)] = self.intake(own, times.get(name))
+                self.check(slot, pushed[slot])
+                futures |= {slot: self.future(ahead.get(name))} if self._known else {}
+        slots = sorted(slot for slot, own in pushed.items() if len(own.values))
+        parts = [pushed[slot] for slot in slots]
+        answers = (
+            self.take(np.array(slots), np.array([len(own.values) for own in parts]), Pushed.joined(parts))
+            if slots
+            else self._blank
+        )
+        return self._joined([answers, self.look_ahead(futures)]) if futures else answers
+
+    def take(self, slots: Ints, counts: Ints, pushed: Pushed) -> Outputs:
+        """So many checked rows for each rising slot. Those of a steady clock cost no work of their own."""
+        high, slot = counts.cumsum(), np.repeat(slots, counts)
+        low, place = high - counts, pushed.seconds
+        if place is None:
+            place = np.arange(1.0, len(slot) + 1) + np.repeat(self.rows[slots] - low, counts)
+        rows = Rows.of(slot, pushed.values, place, pushed.flags)
+        is_plain = np.full(len(slots), not self.ratio and pushed.idle is None)
+        if pushed.seconds is not None and not self.cutter.is_table and is_plain[0]:
+            is_plain = pass_steady([self.paces[own] for own in slots.tolist()], rows, low, high)
+        self.rows[slots] += counts * is_plain
+        if not is_plain.all():
+            others = [self._rows(slots[own], pushed[low[own] : high[own]]) for own in np.flatnonzero(~is_plain)]
+            rows = Rows.joined([rows[np.repeat(is_plain, counts)], *others])
+            rows = rows[np.argsort(rows.slot, kind="stable")]
+        return self._joined(self.cutter.take(rows))
+
+    def look_ahead(self, futures: Mapping[int, Floats]) -> Outputs:
+        slots = sorted(futures)
+        return self._joined(self.cutter.look_ahead(np.array(slots), np.stack([futures[own] for own in slots])))
+
+    def position(self, name: Hashable) -> Position:
+        slot, cutter = self.slots[name], self.cutter
+        behind = (cutter.count[slot] - cutter.next[slot]) / (self.ratio or 1)
+        return Position(int(self.rows[slot]), float(behind), bool(cutter.alarm[slot]), int(self.idle[slot]))
+
+    def resume(self, name: Hashable, past: Pushed, position: Position) -> Outputs:
+        """Goes on where another stream stopped, perhaps of another model. `past` holds its last rows."""
+        slot, cutter, size, ratio = self.slot(name), self.cutter, len(past.values), self.ratio or 1
+        self.rows[slot], self.idle[slot] = position.rows - size, position.idle
+        if past.seconds is not None:
+            self.paces[slot] = Pace(self.spec, self.rate, self.options.patience)
+            self.paces[slot].resume(past.seconds)
+        # A shorter window than the last one's already has answers to give.
+        known = size - int(np.clip(np.ceil(position.behind - max(0, cutter.waits - 1) / ratio - 1e-6), 0, size))
+        cutter.is_muted = True
+        list(cutter.take(self._rows(slot, past[:known])))
+        cutter.is_muted, cutter.alarm[slot] = False, position.alarm
+        cutter.next[slot] = max(cutter.opening, cutter.count[slot] - round((position.behind - size + known) * ratio))
+        return self._joined(cutter.take(self._rows(slot, past[known:]))) if known < size else self._blank
 
     def gap(self, *names: Hashable) -> pl.DataFrame:
         """Says that samples were lost, in these streams or in all. Returns what was still waiting for later ones."""
@@ -86,11 +135,15 @@ class Stream:
     def close(self, *names: Hashable) -> pl.DataFrame:
         """As `gap`, and then forgets the streams, so that their memory serves new ones."""
         last = self.gap(*names)
+        self.forget(*names)
+        return last
+
+    def forget(self, *names: Hashable) -> None:
         for slot in [self.slots.pop(name) for name in names or list(self.slots)]:
             self.paces.pop(slot, None), self.resamplers.pop(slot, None)
             self.free.append(slot)
+            self.cutter.reset(np.array([slot]))
         self.numbered = 0
-        return last
 
     def flush(self, *names: Hashable) -> Outputs:
         """`gap` without the cost of a frame."""
@@ -135,10 +188,10 @@ class Stream:
         return blank | {"stream": np.zeros(0, np.int64), "start": np.zeros(0), "end": np.zeros(0)}
 
     def _joined(self, answers: Iterable[Outputs]) -> Outputs:
-        found = list(answers)
+        found = [own for own in answers if len(own["stream"])]
         return joined(found) if len(found) > 1 else found[0] if found else self._blank
 
-    def _slot(self, name: Hashable) -> int:
+    def slot(self, name: Hashable) -> int:
         if name in self.slots:
             return self.slots[name]
         machine = self._machine(name)
@@ -166,17 +219,17 @@ class Stream:
         """Streams that keep step cost no work of their own in Python."""
         streams, length = array.shape[:2]
         values = self.intake.checked(array.reshape(streams * length, array.shape[2]), self.spec.channels)
-        self._check(0, Pushed(values))
+        self.check(0, Pushed(values))
         if streams > self.numbered:
-            if any(self._slot(name) != name for name in range(streams)):
-                slots = np.array([self._slot(name) for name in range(streams)])
+            if any(self.slot(name) != name for name in range(streams)):
+                slots = np.array([self.slot(name) for name in range(streams)])
                 return Rows.joined([self._rows(slots[own], Pushed(array[own])) for own in np.argsort(slots)])
             self.numbered = streams
         place = self.rows[:streams, None] + np.arange(1.0, length + 1)
         self.rows[:streams] += length
         return Rows.of(np.repeat(np.arange(streams), length), values, place.ravel())
 
-    def _check(self, slot: int, pushed: Pushed) -> None:
+    def check(self, slot: int, pushed: Pushed) -> None:
         if pushed.seconds is not None:
             if not self.paces and self.rows.any():
                 self.intake.axis = None
@@ -194,7 +247,7 @@ class Stream:
                 "the model uses the calendar, so the samples need dates: give times, or a column of them."
             )
 
-    def _future(self, ahead: Any) -> Floats:
+    def future(self, ahead: Any) -> Floats:
         known, horizon = self._known, self.spec.horizon
         if hasattr(ahead, "columns"):
             ahead = np.stack([ahead[columns.find(name, list(ahead.columns), "ahead")] for name in known], axis=1)

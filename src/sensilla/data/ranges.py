@@ -1,0 +1,36 @@
+"""The levels and swings that a model's channels had in training, by which drift is told."""
+
+import warnings
+
+import numpy as np
+
+from sensilla.data.runs import Floats
+from sensilla.data.spec import WindowSpec
+from sensilla.data.windows import Windows
+
+BLOCK, FEWEST_BLOCKS, RARE = 64, 4, 0.005
+
+
+def of(windows: Windows, spec: WindowSpec) -> list[list[list[float]]] | None:
+    """[machine, bound, channel]: the low level, the low swing, the high level and the high swing of a block."""
+    found = []
+    for machine in range(max(1, len(spec.machines))):
+        own = windows if windows.constants is None or not spec.per else windows[windows.constants[:, -1] == machine]
+        blocks = (part[: len(part) // BLOCK * BLOCK].reshape(-1, BLOCK, part.shape[1]) for part in own.samples())
+        parts = [measured(part[:: 1 + len(part) // 1024]) for part in blocks]
+        if sum(map(len, parts)) < FEWEST_BLOCKS:
+            return None
+        seen = np.concatenate(parts)
+        with warnings.catch_warnings(action="ignore"):  # a channel may have no readings
+            bounds = np.nanquantile(seen, [RARE, 1 - RARE], axis=0)
+        found.append(np.nan_to_num(bounds).reshape(4, -1).tolist())
+    return found
+
+
+def measured(blocks: Floats) -> Floats:
+    """[block, time, channel] to [block, 2, channel]: the mean and the standard deviation of the readings."""
+    is_read = np.isfinite(blocks)
+    with np.errstate(invalid="ignore", over="ignore"):
+        counts, readings = is_read.sum(axis=1), np.where(is_read, blocks, 0).astype(np.float64)
+        level = readings.sum(axis=1) / counts
+        return np.stack([level, np.sqrt(np.square(readings - level[:, None]).sum(axis=1, where=is_read) / counts)], 1)
