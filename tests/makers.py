@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import sensilla
+from sensilla.runtime.predictor import Predictor
 
+STORED = Path(__file__).parent / "models" / "format-2"
 HERTZ = {"walk": 5, "idle": 1.5, "run": 12}  # neither sorted nor in order of speed
 
 
@@ -71,3 +74,22 @@ def assert_streams_as_it_predicts(model, data, rng, longest=90, **options):
     options.pop("patience", None)
     assert_frame_equal(live, model.predict(data, **options).select(live.columns), abs_tol=1e-4, rel_tol=1e-4)
     return live
+
+
+def stored(task, rate=100):
+    file = (model := sensilla.load(STORED / f"{task}.sensilla")).predictor.file
+    inputs = {"signal": file.manifest.inputs["signal"].model_copy(update={"rate": rate})}
+    manifest = file.manifest.model_copy(update={"inputs": inputs})
+    return sensilla.Model(Predictor(replace(file, manifest=manifest)), model.report)
+
+
+def mixed(rows=400, seed=0):
+    return pl.concat(recording(activity, rows, (seed, number)) for number, activity in enumerate(HERTZ))
+
+
+def troubled(rng, rate=100):
+    """With a late channel, holes, a silence, lost samples, a short gap and a long one."""
+    values = mixed(500).to_numpy().copy()
+    values[:9, 1] = values[200:230, 0] = values[400:470] = values[rng.integers(1500, size=20), 2] = np.nan
+    kept = ~np.isin(np.arange(1500), [300, 620, 621, *range(700, 709), *range(900, 1100), 1105])
+    return pl.DataFrame(values, list("xyz")).with_columns(time=np.arange(1500) / rate).filter(kept)

@@ -41,6 +41,10 @@ def test_int8_is_three_times_smaller_and_the_file_gives_the_score(model, folder,
 def test_the_methods_combine_and_the_result_can_be_compressed_again(model, folder):
     small = model.compress(folder / "train.csv", distill=True, prune=0.3, low_rank=True, **QUICK)
     smaller = small.compress(folder / "train.csv", **QUICK)
+    assert smaller.compress(folder / "train.csv", prune="20%", **QUICK).report["compression"]["methods"] == [
+        "--prune 0.2",
+        "--int8",
+    ]
     sizes = [len(own.predictor.graph.content) for own in (model, small, smaller)]
     assert sizes[0] > 8 * sizes[1] > 16 * sizes[2] and smaller.report["test"]["accuracy"] > 0.97
     assert smaller.report["compression"]["methods"] == ["--int8"]
@@ -52,9 +56,10 @@ def test_limits_pick_the_mix(model, folder, run):
     words = ["compress", folder / "model.sensilla", folder / "train.csv", "--effort", 0.1, "-o", "small.sensilla"]
     made = run(*words, "--max-size", "20kB", "--json").json["compression"]
     assert 10_000 < made["after"]["size"] <= 20_000 and made["methods"][0].startswith("--distill")
+    assert run(*words[:-1], "same.sensilla", "--max-latency", "1s", "--json").json["compression"]["methods"] == []
     kept = Path("small.sensilla").read_bytes()
     result = run(*words, "--distill", "--max-latency", "1us")
-    assert result.status == 2 and "the least that any came to" in result.err
+    assert result.status == 2 and "no method gets below" in result.err
     assert Path("small.sensilla").read_bytes() == kept
 
 
@@ -99,6 +104,7 @@ def test_what_cannot_be_scored_honestly_or_done_is_refused(model, folder, run):
     for words, message in [
         (["--max-size", "small"], "is not a size"),
         (["--max-drop", "5"], "must be a share"),
+        (["--target", "subject"], "the model is for activity"),
         (["--prune", "1.5"], "--prune"),
         (["--network", "kernels"], "cannot be a student"),
         (["-o", folder / "model.sensilla"], "original model"),

@@ -133,7 +133,7 @@ def in_openvino(path, signal):
 def test_onnx_gives_its_vectors_in_a_second_runtime(model, small):
     for number, own in enumerate([model, small, *map(sensilla.load, sorted(STORED.glob("*.sensilla")))]):
         own.export(out := Path(str(number)), to="onnx", name="pump")
-        about, vectors = json.loads((out / "pump.json").read_text()), np.load(out / "pump.onnx.npz")
+        about, vectors = json.loads((out / "pump.onnx.json").read_text()), np.load(out / "pump.onnx.npz")
         assert about["signal"]["channels"] == own.channels
         theirs, config = (
             in_openvino(out / "pump.onnx", vectors["signal"]),

@@ -1,43 +1,30 @@
 """Shared work and live streams give the answers of whole windows."""
 
 import tracemalloc
-from dataclasses import replace
 from datetime import datetime, timedelta
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from makers import HERTZ, activities, assert_streams_as_it_predicts, pieces, probabilities, quick_fit, recording
+from makers import (
+    STORED,
+    activities,
+    assert_streams_as_it_predicts,
+    mixed,
+    pieces,
+    probabilities,
+    quick_fit,
+    stored,
+    troubled,
+)
 from polars.testing import assert_frame_equal
 
 import sensilla
 from sensilla import SensillaError
 from sensilla.data.windows import Windows
 from sensilla.demo import plant
-from sensilla.runtime.predictor import Predictor
-
-STORED = Path(__file__).parent / "models" / "format-2"
-
-
-def stored(task, rate=100):
-    file = sensilla.load(STORED / f"{task}.sensilla").predictor.file
-    inputs = {"signal": file.manifest.inputs["signal"].model_copy(update={"rate": rate})}
-    return sensilla.Model(Predictor(replace(file, manifest=file.manifest.model_copy(update={"inputs": inputs}))), None)
-
-
-def mixed(rows=400, seed=0):
-    return pl.concat(recording(activity, rows, (seed, number)) for number, activity in enumerate(HERTZ))
-
-
-def troubled(rng, rate=100):
-    """With a late channel, holes, a silence, lost samples, a short gap and a long one."""
-    values = mixed(500).to_numpy().copy()
-    values[:9, 1] = values[200:230, 0] = values[400:470] = values[rng.integers(1500, size=20), 2] = np.nan
-    kept = ~np.isin(np.arange(1500), [300, 620, 621, *range(700, 709), *range(900, 1100), 1105])
-    return pl.DataFrame(values, list("xyz")).with_columns(time=np.arange(1500) / rate).filter(kept)
 
 
 @settings(max_examples=16)
@@ -179,6 +166,24 @@ def test_instants_are_answered_once_their_window_is_whole():
     )
     model = quick_fit(data, target="kind", at="beat", channels="x", network="linear")
     assert assert_streams_as_it_predicts(model, data, rng).height == 60
+
+
+def test_a_buffer_may_be_filled_again_and_a_refused_push_leaves_no_trace(model):
+    data, times, buffer = mixed().to_numpy(), np.arange(1200) / 100, np.zeros((10, 3))
+    stream, live = model.stream(patience=4), []
+    for low in range(0, 1200, 10):
+        buffer[:] = data[low : low + 10]
+        live.append(stream.push({"a": buffer}, {"a": times[low : low + 10]}))
+    np.testing.assert_allclose(probabilities(pl.concat(live)), probabilities(model.predict(data)), atol=1e-4)
+    stream = model.stream()
+    for bad, message in [
+        ((data, 1000 * times), "rate="),
+        (({"a": data}, times), "by stream"),
+        ((dict.fromkeys("xyz", data[0]),), "not channels"),
+    ]:
+        with pytest.raises(SensillaError, match=message):
+            stream.push(*bad)
+    assert_frame_equal(stream.push(data), model.predict(data).drop("file"), abs_tol=1e-4)
 
 
 def test_bad_samples_are_refused_and_leave_the_stream_as_it_was(model):

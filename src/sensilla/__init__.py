@@ -11,10 +11,10 @@ from sensilla.errors import SensillaError
 from sensilla.version import VERSION
 
 if TYPE_CHECKING:
-    from sensilla.api import Model, fit, load, read
+    from sensilla.api import Model, fit, load, read, replay
 
 __version__ = VERSION
-__all__ = ["Model", "SensillaError", "fit", "load", "read"]
+__all__ = ["Model", "SensillaError", "fit", "load", "read", "replay"]
 
 
 def __getattr__(name: str) -> Any:

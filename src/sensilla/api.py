@@ -1,5 +1,6 @@
 """The public face: `read`, `fit`, `load` and `Model`. Keywords are the command line's options."""
 
+import io
 import math
 import os
 from collections.abc import Iterator
@@ -22,6 +23,8 @@ from sensilla.options import (
     LearnOptions,
     PredictOptions,
     ReadOptions,
+    ReplayOptions,
+    ServeOptions,
     StreamOptions,
     seconds,
 )
@@ -32,6 +35,7 @@ from sensilla.tasks import Outputs
 
 if TYPE_CHECKING:
     from sensilla.runtime.live.stream import Stream
+    from sensilla.serve.service import Service
 
 
 class Model:
@@ -92,6 +96,20 @@ class Model:
         with in_full():
             return export(self.predictor, data, ExportOptions.of(options), Path(folder), self.path or "MODEL")
 
+    def serve(self, **options: Any) -> "Service":
+        """Starts the live service on threads of its own. Close it, or use it with `with`. `--from` is `sources`."""
+        from sensilla.serve.service import Service
+
+        given = ServeOptions.of(options)
+        if not given.store:
+            given = given.model_copy(update={"store": f"{(self.path or 'model').removesuffix('.sensilla')}.db"})
+        return Service(*self._packed(), given, load(given.shadow)._packed() if given.shadow else None)
+
+    def _packed(self) -> tuple[bytes, str]:
+        """Its file's bytes and name."""
+        self.predictor.file.write(stream := io.BytesIO(), self.report.summary)
+        return stream.getvalue(), Path(self.path or "model").name
+
     def save(self, path: str | os.PathLike[str]) -> None:
         self.predictor.file.save(Path(path), self.report.summary)
 
@@ -106,6 +124,14 @@ class Model:
 def read(data: Any, **options: Any) -> Data:
     """Reads files, folders, globs or patterns, a polars or pandas frame, or arrays."""
     return reader.read(data, ReadOptions.of(options))
+
+
+def replay(data: Any, **options: Any) -> dict[str, Any]:
+    """Plays recordings `to` a URL as live devices, and returns how much it played."""
+    from sensilla.serve import replay as player
+
+    given = ReplayOptions.of(options)
+    return player.replay(reader.read(data, given.narrowed(ReadOptions)), given)
 
 
 def fit(data: Any, **options: Any) -> Model:

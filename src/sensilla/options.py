@@ -13,7 +13,7 @@ from sensilla.errors import SensillaError, unknown
 
 SECONDS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 USUAL_SHARE = 0.5
-Options = TypeVar("Options", bound="ReadOptions")
+Options = TypeVar("Options", bound="Settings")
 Layout = Literal["series", "table", "cases", "transposed", "long"]
 
 
@@ -85,10 +85,24 @@ def _option(description: str, default: Any = None, **limits: Any) -> Any:
     return Field(default, description=description, **limits)
 
 
-class ReadOptions(BaseModel):
-    """How to read and name the data."""
-
+class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
+
+    def narrowed(self, kind: type[Options]) -> Options:
+        """Those that were given, of the options that another command has too."""
+        return kind.of(self.model_dump(include=set(kind.model_fields), exclude_unset=True))
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
+        """Validates Python keywords or TOML keys, with errors in the product's words."""
+        try:
+            return cls.model_validate({key.replace("-", "_"): value for key, value in keywords.items()})
+        except ValidationError as error:
+            raise option_error(error, list(cls.model_fields)) from None
+
+
+class ReadOptions(Settings):
+    """How to read and name the data."""
 
     target: Names = _option("The column to learn, or several as a,b,c.")
     group: str | None = _option("The column of what must be new at test time: a subject, a machine.")
@@ -116,18 +130,6 @@ class ReadOptions(BaseModel):
     def reading_keywords(self) -> dict[str, Any]:
         """The reading options that differ from their defaults, without those that a subclass adds."""
         return self.model_dump(include=set(ReadOptions.model_fields), exclude_defaults=True)
-
-    def narrowed(self, kind: type[Options]) -> Options:
-        """Those that were given, of the options that another command has too."""
-        return kind.of(self.model_dump(include=set(kind.model_fields), exclude_unset=True))
-
-    @classmethod
-    def of(cls, keywords: Mapping[str, Any]) -> Self:
-        """Validates Python keywords or TOML keys, with errors in the product's words."""
-        try:
-            return cls.model_validate({key.replace("-", "_"): value for key, value in keywords.items()})
-        except ValidationError as error:
-            raise option_error(error, list(cls.model_fields)) from None
 
 
 def option_error(error: ValidationError, known: list[str]) -> SensillaError:
@@ -185,6 +187,8 @@ class FitOptions(LearnOptions):
 
 
 def _usual_share(value: Any) -> Any:
+    if isinstance(value, str) and re.fullmatch(r"\d+\.?\d*%", value):
+        return float(value[:-1]) / 100
     return USUAL_SHARE if value is True else value or None
 
 
@@ -214,3 +218,53 @@ class ExportOptions(PredictOptions):
     name: str = _option("For the files, and in C for every name.", "model")
     test_data: Repeated = _option("For tflite: other files to score on. Repeat for more.", [])
     max_drop: str = MAX_DROP
+
+
+def _same(name: str) -> Any:
+    return PredictOptions.model_fields[name]
+
+
+class ServeOptions(Settings):
+    """Where samples come from and where decisions go. In a URL, ${NAME} is a variable of the environment."""
+
+    sources: Repeated = _option(
+        "A URL to take samples from: mqtt://host/plant/{device}. Repeat for more.", [], alias="from"
+    )
+    to: Repeated = _option("A URL to send decisions to. Repeat for more.", [])
+    alarms: Repeated = _option("A URL to send alarms to, such as a webhook. Repeat for more.", [])
+    shadow: File = _option("A second model, whose decisions are stored and compared but not sent.")
+    store: File = _option("An SQLite file, or a postgresql:// URL. Default: the model's name with .db.")
+    keep: str = _option("How long the store keeps decisions that were delivered, and alarms that ended.", "7d")
+    max_decisions: int = _option("The most decisions that it keeps, apart from any not yet delivered.", 5_000_000, gt=0)
+    host: str = _option("The address to listen on. Any but loopback needs a token.", "127.0.0.1")
+    port: int = _option("The port for HTTP; 0 picks a free one.", 8000, ge=0, lt=2**16)
+    token_file: File = _option("A file with the token that requests must bear. Default: $SENSILLA_TOKEN.")
+    tls_cert: File = _option("A certificate, for HTTPS.")
+    tls_key: File = _option("Its key, unless the same file holds it.")
+    tls_ca: File = _option("An authority that must have signed each client's certificate.")
+    max_devices: int = _option("Past this, a new device replaces a silent one or is refused.", 5000, gt=0)
+    lateness: str = _option("How long samples wait for a late message, or for another channel.", "2s")
+    silence: str | None = _option("When a device has no_data. Default: 10s, or three of its usual waits.")
+    hop: str | None = _same("hop")
+    rate: str | None = _option("Samples per second, for devices that send no times. Default: the model's.")
+    machine: str | None = _option("For a model fitted with --per: whose data this is. Default: the device's name.")
+    time: Names = _option("The field that holds the time, if it is not named like one.")
+    timezone: str | None = _same("timezone")
+    rename: Repeated = _same("rename")
+    define: Repeated = _same("define")
+    missing: Repeated = _same("missing")
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
+        """`from` is the name on the command line and in TOML, which Python does not allow."""
+        return super().of({"from" if key in ("sources", "from_") else key: own for key, own in keywords.items()})
+
+
+class ReplayOptions(ReadOptions):
+    """Where to play recordings, and how quickly."""
+
+    to: str | None = _option("The URL to play to. With {device} in it, each recording is a device.")
+    speed: float = _option("A factor on real time; 0 is as fast as it goes.", 1.0, ge=0)
+    batch: int | None = _option("Samples in a message. Default: a fifth of a second's, up to 1,000.", gt=0, le=10_000)
+    now: bool = _option("Stamp the samples as if the recording began now.", False)
+    loop: bool = _option("Start again at the end, until stopped.", False)

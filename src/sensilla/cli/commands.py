@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+import tempfile
 import time
 import tomllib
 from pathlib import Path
@@ -12,9 +13,18 @@ from cyclopts import App, Parameter
 
 import sensilla
 from sensilla.cli.show import result, say
-from sensilla.errors import SensillaError
+from sensilla.errors import SensillaError, count
 from sensilla.files import check_writable, replacing
-from sensilla.options import CompressOptions, ExportOptions, FitOptions, PredictOptions, ReadOptions
+from sensilla.options import (
+    CompressOptions,
+    ExportOptions,
+    FitOptions,
+    PredictOptions,
+    ReadOptions,
+    ReplayOptions,
+    ServeOptions,
+    Settings,
+)
 
 app = App(
     name="sensilla",
@@ -178,6 +188,29 @@ def export(
     result("export.txt", sensilla.load(model).export(own["output"], own["data"], **keywords), own["json"])
 
 
+@app.command(sort_key=7)
+def serve(model: ModelPath, /, *, options: Annotated[ServeOptions | None, Flat] = None, config: Config = None) -> None:
+    """Decide on live samples, with an HTTP API, a dashboard and a store."""
+    from sensilla.cli.live import until_stopped
+
+    keywords, _ = _settings(config, options, needs_data=False, data=None)
+    until_stopped(sensilla.load(model).serve(**keywords), model)
+
+
+@app.command(sort_key=8)
+def replay(
+    *data: Sources, options: Annotated[ReplayOptions | None, Flat] = None, json: Json = None, config: Config = None
+) -> None:
+    """Play recordings as live devices."""
+    keywords, own = _settings(config, options, data=data, json=json)
+    played = sensilla.replay(own["data"], **keywords)
+    if own["json"]:
+        result("", played, as_json=True)
+    else:
+        what = f"{count(played['samples'], 'sample')} of {count(played['devices'], 'device')}"
+        say(f"Played {what} in {played['seconds']:.1f} s.")
+
+
 @app.command(name="list", sort_key=9)
 def catalogue(
     kind: Literal["networks", "tasks", "strategies", "formats"] | None = None, /, *, json: Json = None
@@ -198,6 +231,8 @@ def demo(
     samples: Annotated[
         bool, Parameter(help="Only write the data, with the simulated files that the guides use.")
     ] = False,
+    live: Annotated[bool, Parameter(help="Serve the model, with replayed watches, to show the dashboard.")] = False,
+    port: Annotated[int, Parameter(help="For --live.")] = 8000,
     json: Json = None,
 ) -> None:
     """Run the main job on real smartwatch data, and say what to try next."""
@@ -205,20 +240,36 @@ def demo(
 
     if samples:
         say(f"Wrote {', '.join(path.name for path in write_samples(output))} in {output}")
-        return
+        return None
     data, model = str(copy_data(output)), str(output / "watch.sensilla")
     typed = [word for name, value in OPTIONS.items() for word in (f"--{name}", value)]
+    if live and os.path.exists(model):
+        return _live_demo(data, Path(model), port)
     say("Ten people did seven shoulder exercises wearing a smartwatch. Can a model name the exercise for a new person?")
     say(f"\n$ {shlex.join(['sensilla', 'fit', data, *typed, '-o', model])}\n")
     fit(data, output=Path(model), options=FitOptions.of(OPTIONS), json=json)
+    if live:
+        return _live_demo(data, Path(model), port)
     say("\nOpen the report in a browser. Then try:")
     for words in (["inspect", data, "--plot"], ["predict", model, data], ["evaluate", model, data, "--by", "side"]):
         say(f"  sensilla {shlex.join(words)}")
     say("  sensilla fit YOUR.csv --target COLUMN --group COLUMN -o yours.sensilla")
+    say("  sensilla demo --live")
+    return None
+
+
+def _live_demo(data: str, model: Path, port: int) -> None:
+    from sensilla.cli.live import until_stopped
+    from sensilla.demo.live import play
+
+    with tempfile.TemporaryDirectory() as folder:
+        service = sensilla.load(model).serve(port=port, store=Path(folder) / "demo.db")
+        say("Open the address below in a browser. After a quarter of a minute, one watch's sensor sticks.")
+        until_stopped(service, model, lambda: play(data, service))
 
 
 def _settings(
-    config: Path | None, options: ReadOptions | None, needs_data: bool = True, **own: Any
+    config: Path | None, options: Settings | None, needs_data: bool = True, **own: Any
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The library's keywords and the command's own settings: as typed, or else from `--config`."""
     try:

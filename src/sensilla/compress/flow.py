@@ -25,6 +25,8 @@ from sensilla.workflow.resume import resume
 from sensilla.workflow.score import describe, score
 from sensilla.workflow.train import held_out, new_job
 
+LEAST_SAVING = 0.9
+
 
 def compress(
     original: Predictor, report: Report, source: Any, options: CompressOptions, deadline: Deadline, test_source: Any
@@ -59,6 +61,15 @@ def compress(
     change.check(losses, most, f"{' '.join(mix.words)} gives {costs[1]}, but", advice)
     if not costs[1].within(limit):
         raise SensillaError(f"{' '.join(mix.words)} came to {costs[1]}, which is past the limit. No model was written.")
+    notes = prepared.notes + best.calibrated.notes + new.notes
+    if not mix.words:
+        notes.append("The model was already within the limits, and is unchanged.")
+    elif costs[1].size > LEAST_SAVING * costs[0].size:
+        if costs[1].size > costs[0].size and costs[1].latency > costs[0].latency and not options.network:
+            raise SensillaError(
+                f"{' '.join(mix.words)} gives {costs[1]}, but the model is only {costs[0]}. Nothing was written."
+            )
+        notes.append("It is hardly smaller, if at all: the model has few weights to save on.")
     compression = {
         "methods": mix.words,
         "trained_rounding": best.trained_rounding,
@@ -76,5 +87,4 @@ def compress(
         "split": prepared.split,
         "compression": compression,
     }
-    notes = prepared.notes + best.calibrated.notes + new.notes
     return predictor, Report(summary | new.summary | {"notes": notes}, new.mistakes, new.figures)

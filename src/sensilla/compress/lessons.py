@@ -18,6 +18,7 @@ from sensilla.training import gradient, hardware
 from sensilla.training.job import HeldOut, Job, Turn, in_batches
 
 MOST_VALUES, FEWEST, MOST, CHECKED = 2**25, 1024, 48_000, 1024
+WIDER = 1.7  # than in training: the teacher answers for the changed window, so no label can go wrong
 COPIES = 24  # of an example at most, each augmented in another way
 
 
@@ -57,7 +58,11 @@ class Lessons:
         size = min(size, len(job.fold) * (COPIES if job.augmentation else 1))
         odds = job.objective.emphasis(job.targets).double().cumsum(0).numpy()
         index = rng.permutation(np.searchsorted(odds, (np.arange(size) + 0.5) / size * odds[-1]))
-        inputs = torch.cat([job.batch(chunk, rng)[0].mT.cpu() for chunk in job.chunks(index)]).mT
+        wider = job.augmentation and job.augmentation.at(
+            {kind: WIDER * own for kind, own in job.augmentation.strengths.items()}
+        )
+        drawing = replace(job, augmentation=wider)
+        inputs = torch.cat([drawing.batch(chunk, rng)[0].mT.cpu() for chunk in job.chunks(index)]).mT
         return cls(job, inputs, job.fold[index])
 
     @property

@@ -10,6 +10,7 @@ from functools import cache
 import numpy as np
 from torch import nn
 
+from sensilla.compress import int8
 from sensilla.compress.mixes import Mix, Workshop
 from sensilla.data.examples import SIGNAL
 from sensilla.errors import SensillaError
@@ -56,7 +57,8 @@ class Cost:
 
 def candidates(shop: Workshop, options: CompressOptions, limit: Cost) -> list[Mix]:
     student = _student(shop, options.network) if options.distill or options.network else None
-    asked = Mix(student, options.prune, options.low_rank, options.tensor_train, options.int8)
+    was_int8 = any(int8.rounders(shop.original.ensemble))
+    asked = Mix(student, options.prune, options.low_rank, options.tensor_train, options.int8 or was_int8)
     spec, names, found = shop.prepared.spec, shop.original.output_names, []
 
     def cost(mix: Mix) -> Cost:
@@ -77,7 +79,7 @@ def candidates(shop: Workshop, options: CompressOptions, limit: Cost) -> list[Mi
     if limit == Cost(np.inf, np.inf):
         return [asked if asked.words else Mix(int8=True)]
     base = replace(asked, int8=asked.int8 or limit.size < np.inf)
-    if own := next((mix for mix in (asked, base) if mix.words and fits(mix)), None):
+    if own := next((mix for mix in (asked, base) if fits(mix)), None):
         return [own]
     ladders = [] if student else [[replace(base, **{kind: own}) for own in SHARES] for kind in ("prune", "low_rank")]  # type: ignore[arg-type]
     ladders = [ladder for ladder in ladders if not asked.shares]
@@ -85,7 +87,7 @@ def candidates(shop: Workshop, options: CompressOptions, limit: Cost) -> list[Mi
     mixes = [mix for ladder in ladders for mix in _first(ladder, lambda mix, own=ladder: fits(mix, own[-1]))]  # type: ignore[misc]
     if not mixes:
         least = Cost(min(own.size for own in found), min(own.latency for own in found))
-        raise SensillaError(f"no mix keeps within the limits: the least that any came to is {least}.")
+        raise SensillaError(f"the limits are too tight: no method gets below {least}.")
     return mixes
 
 

@@ -24,7 +24,7 @@ from sensilla.workflow.train import Family, Trained, new_member
 
 RESHAPERS = {"prune": structure.prune, "low_rank": structure.low_rank, "tensor_train": structure.tensor_train}
 # Steps, and the share of the usual learning rate.
-DISTILLING, HEALING, ROUNDING = (4000, 1.0), (800, 0.3), (400, 0.02)
+DISTILLING, HEALING, ROUNDING = (10_000, 1.0), (800, 0.3), (400, 0.02)
 NEGLIGIBLE = 5e-4  # of the outputs' variance: rounding that loses more is trained for
 
 

@@ -51,6 +51,20 @@ def used_columns(table: pl.DataFrame, sql: str) -> list[str]:
     return pl.sql_expr(" ".join(_resolved(table, sql, "--define"))).meta.root_names()
 
 
+def named_columns(sql: str) -> list[str]:
+    """With no table to look in: every word that is not SQL's own."""
+    tokens = TOKEN.findall(sql)
+    return [
+        token.strip('"').replace('""', '"')
+        for before, token, after in zip(["", *tokens], tokens, [*tokens[1:], ""], strict=False)
+        if _is_name(before, token, after) and token.lower() not in KEYWORDS
+    ]
+
+
+def _is_name(before: str, token: str, after: str) -> bool:
+    return token[0] == '"' or (token.isidentifier() and after != "(" and before.lower() not in ("as", "::"))
+
+
 def definition(text: str) -> tuple[str, str]:
     name, equals, sql = text.partition("=")
     if not (equals and re.fullmatch(r'[\w .-]+|"[^"]+"', name.strip()) and sql.strip()):
@@ -71,7 +85,6 @@ def _resolved(table: pl.DataFrame, sql: str, option: str) -> list[str]:
     open_cases, column = 0, pl.Series()
     for before, token, after in zip(["", *tokens], tokens, [*tokens[1:], ""], strict=False):
         word = token.lower()
-        is_name = token[0] == '"' or (token.isidentifier() and after != "(" and before.lower() not in ("as", "::"))
         name = token.strip('"').replace('""', '"')
         is_keyword = word in KEYWORDS and (
             not columns.match(name, table.columns)
@@ -81,7 +94,7 @@ def _resolved(table: pl.DataFrame, sql: str, option: str) -> list[str]:
         )
         if is_keyword:
             open_cases += (word == "case") - (word == "end")
-        elif is_name:
+        elif _is_name(before, token, after):
             hint = " (text goes in single quotes)" if before in COMPARISONS else ""
             name = columns.find(name, table.columns, f"{option} {sql!r}{hint}")
             column = table[name] if before != "(" or after != ")" else pl.Series()  # not inside lower(...)

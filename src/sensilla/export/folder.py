@@ -11,6 +11,7 @@ import jinja2
 
 from sensilla.errors import SensillaError, listing
 from sensilla.files import replacing
+from sensilla.runtime.predictor import Predictor
 
 RECORD = ".sensilla-export.json"  # each file's checksum as it was written
 
@@ -19,6 +20,7 @@ RECORD = ".sensilla-export.json"  # each file's checksum as it was written
 class Export:
     files: dict[str, bytes]
     facts: dict[str, Any]
+    predictor: Predictor | None = None  # that runs the file, if its answers are not the model's
 
 
 def render(template: str, values: Mapping[str, Any]) -> bytes:

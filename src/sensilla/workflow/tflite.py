@@ -33,7 +33,9 @@ def export_tflite(predictor: Predictor, vectors: Vectors, source: Any, options: 
     converted.graph = tflite.converted(ensemble, predictor.graph, sample)
     old, new = (score(own, test, None) for own in (predictor, converted))
     losses = change.losses(old, new, predictor, converted, test)
-    change.check(losses, most, "the TFLite file was made, but", "Try compress --distill --int8 first.")
+    change.check(
+        losses, most, "the TFLite file was made, but", "Allow it with --max-drop, or use --to c, whose int8 is exact."
+    )
     before, after = (decisions_in(own.graph.run({SIGNAL: test.windows})) for own in (predictor, converted))
     inputs, content = {SIGNAL: vectors.windows}, converted.graph.content
     files = {
@@ -41,6 +43,5 @@ def export_tflite(predictor: Predictor, vectors: Vectors, source: Any, options: 
         f"{options.name}.tflite.npz": as_npz({**inputs, **converted.graph(inputs)}),
     }
     scores = {"before": old.summary["test"], "after": new.summary["test"], "drops": losses}
-    return Export(
-        files, scores | {"flipped": int((before != after).sum()), "size": len(content), "vectors": len(vectors.samples)}
-    )
+    scores |= {"flipped": int((before != after).sum())} if before.any() or after.any() else {}
+    return Export(files, scores | {"size": len(content), "vectors": len(vectors.samples)}, converted)

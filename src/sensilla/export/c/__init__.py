@@ -25,7 +25,7 @@ MOST_WEIGHTS = 2**24
 def export(predictor: Predictor, vectors: Vectors, name: str, file: str) -> Export:
     spec, task = vectors.spec, predictor.file.manifest.task
     if spec.trail or spec.unheld != "nothing":
-        kind = "a classifier of instants" if spec.at else f"a {task} model"
+        kind = "a classifier of instants" if spec.at else f"--task {task}"
         raise SensillaError(f"C is for an answer from the samples so far, which {kind} does not give. Use --to onnx.")
     try:
         if len(predictor.graph.content) > MOST_WEIGHTS:

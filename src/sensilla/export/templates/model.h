@@ -1,4 +1,4 @@
-/* A Sensilla model that takes a sample at a time. {{ name }}.json describes its inputs and outputs.
+/* A Sensilla model that takes a sample at a time. {{ name }}.c.json describes its inputs and outputs.
  * Flash: about {{ flash }} bytes, of which {{ weights }} are constants. RAM: {{ ram }} bytes for each stream. */
 #ifndef {{ NAME }}_H
 #define {{ NAME }}_H

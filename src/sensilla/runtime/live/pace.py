@@ -74,7 +74,7 @@ class Pace:
         is_long = (steps > timing.LOST_STEP) & (steps <= timing.GAP_STEPS)
         # A long step is a lost sample only if no short one follows to catch up.
         ready = len(rows) if is_final else max(0, len(rows) - max(self.patience, int(is_long[-1])))
-        self.waiting = rows[ready:]
+        self.waiting = rows[np.arange(ready, len(rows))]  # a copy: the caller may fill its buffer again
         if not ready:
             return rows[:0]
         return self._placed(rows[:ready], steps[:ready], is_long[:ready], np.append(steps[1:], 1)[:ready])

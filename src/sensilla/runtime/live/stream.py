@@ -1,6 +1,7 @@
 """`Model.stream()`: samples in, finished decisions out."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -71,13 +72,18 @@ class Stream:
             given, times, ahead = _by_name(samples), _by_name(times), _by_name(ahead)
         else:
             given, times, ahead = {None: samples}, {None: times}, {None: ahead}
+        if stray := [name for name in [*times, *ahead] if name not in given]:
+            raise SensillaError(f"times and ahead must be by stream, as the samples are, but there is no {stray[0]!r}.")
+        if len(given) > 1 and set(given) == set(self.spec.channels):
+            raise SensillaError("a dictionary holds streams, not channels. Make it a frame: pl.DataFrame(samples).")
         pushed: dict[int, Pushed] = {}
         futures: dict[int, Floats] = {}
-        for name, own in given.items():  # nothing is taken unless all is sound
-            with located(f"stream {name}" if name is not None else "push"):
-                pushed[slot := self.slot(name)] = self.intake(own, times.get(name))
-                self.check(slot, pushed[slot])
-                futures |= {slot: self.future(ahead.get(name))} if self._known else {}
+        with self._all_or_nothing(given):
+            for name, own in given.items():
+                with located(f"stream {name}" if name is not None else "push"):
+                    pushed[slot := self.slot(name)] = self.intake(own, times.get(name))
+                    self.check(slot, pushed[slot])
+                    futures |= {slot: self.future(ahead.get(name))} if self._known else {}
         slots = sorted(slot for slot, own in pushed.items() if len(own.values))
         parts = [pushed[slot] for slot in slots]
         answers = (
@@ -118,8 +124,7 @@ class Stream:
         slot, cutter, size, ratio = self.slot(name), self.cutter, len(past.values), self.ratio or 1
         self.rows[slot], self.idle[slot] = position.rows - size, position.idle
         if past.seconds is not None:
-            self.paces[slot] = Pace(self.spec, self.rate, self.options.patience)
-            self.paces[slot].resume(past.seconds)
+            self.pace(slot).resume(past.seconds)
         # A shorter window than the last one's already has answers to give.
         known = size - int(np.clip(np.ceil(position.behind - max(0, cutter.waits - 1) / ratio - 1e-6), 0, size))
         cutter.is_muted = True
@@ -169,9 +174,31 @@ class Stream:
             rate = None if intake.axis is None else self.spec.rate
             values.insert(2, times_after(places[1], values[1], recent, intake.units, rate))
         if self.names != [None]:
-            streams = pl.Series("stream", [self.names[slot] for slot in answers["stream"].tolist()], strict=False)
+            streams = pl.Series(
+                "stream", [self.names[own] for own in answers["stream"].tolist()] or self.names[:1], strict=False
+            )
+            streams = streams if rows else streams.clear()
             places.insert(0, streams.gather(origin) if self.spec.horizon else streams)
         return pl.DataFrame(places + values)
+
+    @contextmanager
+    def _all_or_nothing(self, names: Iterable[Hashable]) -> Iterator[None]:
+        """Checking a push opens streams and notes their clocks, which a refusal undoes."""
+        axis, new = self.intake.axis, [own for own in names if own not in self.slots]
+        slots = [self.slots[own] for own in names if own in self.slots]
+        seen = {own: (pace.stamps, pace.rate) if (pace := self.paces.get(own)) else None for own in slots}
+        try:
+            yield
+        except SensillaError:
+            self.intake.axis = axis
+            for slot, before in seen.items():
+                if before:
+                    self.paces[slot].stamps, self.paces[slot].rate = before
+                else:
+                    self.paces.pop(slot, None)
+            if opened := [own for own in new if own in self.slots]:
+                self.forget(*opened)
+            raise
 
     @property
     def _known(self) -> list[str]:
@@ -229,13 +256,16 @@ class Stream:
         self.rows[:streams] += length
         return Rows.of(np.repeat(np.arange(streams), length), values, place.ravel())
 
+    def pace(self, slot: int) -> Pace:
+        if slot not in self.paces:
+            self.paces[slot] = Pace(self.spec, self.rate, self.options.patience)
+        return self.paces[slot]
+
     def check(self, slot: int, pushed: Pushed) -> None:
         if pushed.seconds is not None:
             if not self.paces and self.rows.any():
-                self.intake.axis = None
                 raise SensillaError("these samples have times, but earlier ones had none.")
-            self.paces[slot] = self.paces.get(slot) or Pace(self.spec, self.rate, self.options.patience)
-            self.paces[slot].check(pushed.seconds)
+            self.pace(slot).check(pushed.seconds)
         elif len(pushed.values) and self.paces:
             raise SensillaError("these samples have no times, but earlier ones had.")
         if (

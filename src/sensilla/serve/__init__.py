@@ -1,0 +1,1 @@
+"""`serve` and `replay`: live sensors in, decisions out. No torch."""

@@ -1,0 +1,233 @@
+"""MQTT 3.1.1 and 5, with QoS 1 and a session that outlasts the connection."""
+
+import contextlib
+import io
+import select
+import socket
+import ssl
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
+
+from paho.mqtt import client as paho
+from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+
+from sensilla.errors import SensillaError
+from sensilla.serve import payloads
+from sensilla.serve.connectors import TIMEOUT, Connector, Inlet, Outgoing, Send
+from sensilla.serve.connectors.address import TLS, Address
+from sensilla.serve.inbox import QUEUED, Message
+from sensilla.serve.payloads import sparkplug
+
+VERSIONS = {"3.1.1": paho.MQTTv311, "5": paho.MQTTv5}
+KEEP_ALIVE, SESSION_SECONDS, READ_BYTES = 30, 7 * 86400, 2**18
+WINDOW = 100  # messages that we publish ahead of the acknowledgements
+
+
+class Client(paho.Client):
+    """Paho calls the system three times for each packet. Whole buffers make it several times cheaper."""
+
+    def open(self, address: Address, **options: Any) -> None:
+        self.received, self.unsent, self.window = io.BytesIO(), bytearray(), WINDOW
+        self.refusal: str | None = None
+        self.on_connect = self._connected
+        self.on_socket_register_write = lambda *_: None  # or paho would write each packet at once
+        self.connect(address.host, address.port or (8883 if address.scheme == "mqtts" else 1883), KEEP_ALIVE, **options)
+        self.link = cast(socket.socket, self.socket())
+        self.link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.turn_until(self.is_connected)
+
+    def _connected(self, _: Any, __: Any, ___: Any, reason: Any, properties: Any) -> None:
+        self.refuse(reason)
+        self.window = min(WINDOW, getattr(properties, "ReceiveMaximum", WINDOW))
+
+    def leave(self) -> None:
+        self.turn(0)
+        with contextlib.suppress(OSError):
+            self.link.send(bytes([paho.DISCONNECT, 0]))  # paho would close the socket before our buffer is sent
+
+    def refuse(self, *reasons: Any) -> None:
+        self.refusal = next((str(own) for own in reasons if own.is_failure), self.refusal)
+
+    def _sock_recv(self, bufsize: int) -> bytes:
+        if content := self.received.read(bufsize):
+            return content
+        raise BlockingIOError
+
+    def _sock_send(self, buf: bytes | bytearray) -> int:
+        self.unsent += buf
+        return len(buf)
+
+    def turn(self, timeout: float, *wakers: socket.socket) -> None:
+        """Writes what it can, waits for the broker or a waker, and handles all that has come."""
+        self._check(self.loop_misc() or self.loop_write())
+        with contextlib.suppress(BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+            del self.unsent[: self.link.send(self.unsent) if self.unsent else 0]
+        if not (isinstance(self.link, ssl.SSLSocket) and self.link.pending()):
+            select.select([self.link, *wakers], [self.link] if self.unsent else [], [], timeout)
+        with contextlib.suppress(BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+            if not (content := self.link.recv(READ_BYTES)):
+                raise ConnectionError("the broker closed the connection")
+            self.received = io.BytesIO(content)
+            while self.received.tell() < len(content):
+                self._check(self.loop_read())
+
+    def turn_until(self, is_done: Any) -> None:
+        until = time.monotonic() + TIMEOUT
+        while not is_done():
+            self.turn(0.1)
+            if time.monotonic() > until:
+                raise TimeoutError("the broker does not answer")
+
+    def _check(self, code: int) -> None:
+        if self.refusal or code:
+            raise ConnectionError(f"the broker refused: {self.refusal}" if self.refusal else paho.error_string(code))
+
+
+class Mqtt(Connector):
+    options = ("format", "version", "client", "retain", *TLS)
+
+    def __init__(self, address: Address, role: str) -> None:
+        super().__init__(address, role)
+        self.version, self.tls = address.choice("version", VERSIONS), address.tls()
+        self.retain = address.choice("retain", {"false": False, "true": True})
+        levels = address.path.split("/")
+        if not (address.host and address.path):
+            raise SensillaError("it needs a host and a topic, as in mqtt://localhost/plant/{device}/sensors.")
+        if any(set(own) & set("+#") and (role != "from" or len(own) > 1) for own in levels) or "#" in levels[:-1]:
+            raise SensillaError("+ and # must each be a whole level, with # last, and are only for --from.")
+        self.sparkplug = levels[1:3] if levels[0] == sparkplug.NAMESPACE else None
+        if self.sparkplug is not None and len(self.sparkplug) < 1 + (role != "from"):
+            raise SensillaError("for Sparkplug B, write spBv1.0/GROUP to listen and spBv1.0/GROUP/NODE to send.")
+        self.needs_stamps |= bool(self.sparkplug)
+        self.host = sparkplug.Host()
+
+    @contextlib.contextmanager
+    def _connected(
+        self, session: str = "", will: tuple[str, bytes] | None = None, **callbacks: Any
+    ) -> Iterator[Client]:
+        is_new = self.version == paho.MQTTv5
+        client = Client(
+            CallbackAPIVersion.VERSION2,
+            session,
+            None if is_new else not session,
+            protocol=self.version,
+            manual_ack=True,
+        )
+        client.username_pw_set(self.address.user, self.address.password)
+        client.max_inflight_messages_set(0)
+        for name, own in callbacks.items():
+            setattr(client, name, own)
+        if self.tls:
+            client.tls_set_context(self.tls)
+        if will:
+            client.will_set(*will, qos=1)
+        properties = Properties(PacketTypes.CONNECT)
+        properties.SessionExpiryInterval, properties.ReceiveMaximum = SESSION_SECONDS * bool(session), QUEUED // 2
+        try:
+            client.open(self.address, **({"clean_start": not session, "properties": properties} if is_new else {}))
+            yield client
+            if will:
+                client.turn_until(client.publish(*will, qos=1).is_published)
+            client.leave()
+        finally:
+            if link := client.socket():
+                link.close()
+
+    def listen(self, inlet: Inlet) -> None:
+        """A message is acknowledged only once it is in the store."""
+        address, (waker, bell) = self.address, socket.socketpair()
+        heard: list[paho.MQTTMessage] = []
+        stored: deque[int] = deque()
+        waker.setblocking(False)
+        bell.setblocking(False)
+
+        def on_stored(message: Message) -> None:
+            stored.append(message.receipt or 0)
+            if len(stored) == 1:
+                with contextlib.suppress(OSError):
+                    bell.send(b"!")
+
+        def on_subscribe(client: Client, _: Any, __: int, reasons: list[Any], ___: Any) -> None:
+            client.refuse(*reasons)
+            if not client.refusal:
+                inlet.ready()
+
+        session = address.options.get("client") or f"sensilla{inlet.name}{address.key[:7]}"
+        opening = self._connected(session, on_message=lambda *seen: heard.append(seen[2]), on_subscribe=on_subscribe)
+        with waker, bell, opening as client:
+            topic = (
+                f"{sparkplug.NAMESPACE}/{self.sparkplug[0]}/+/{[*self.sparkplug, '+'][1]}/#"
+                if self.sparkplug
+                else address.filter("+")
+            )
+            client.subscribe(topic, 1)
+            while not inlet.stopping.is_set():
+                if heard:
+                    inlet.put(*(self._message(own, client, inlet, on_stored) for own in heard))
+                    heard.clear()
+                with contextlib.suppress(BlockingIOError):
+                    waker.recv(4096)
+                while stored:
+                    client.ack(stored.popleft(), 1)
+                client.turn(0.25, waker)
+
+    def _message(self, heard: paho.MQTTMessage, client: Client, inlet: Inlet, on_stored: Any) -> Message:
+        receipt, stored = (heard.mid, on_stored) if heard.qos else (None, None)
+        message = Message("", bytes(heard.payload), self.format, "", receipt, heard.dup, stored)
+        # A retained message is an old one, sent again with each subscription.
+        if self.sparkplug and not heard.retain:
+            self._unpack(heard, message, client, inlet)
+        elif not heard.retain and (names := self.address.match(heard.topic)):
+            message.device, message.channel = names
+        else:
+            message.payload, message.format = b"[]", ""
+        return message
+
+    def _unpack(self, heard: paho.MQTTMessage, message: Message, client: Client, inlet: Inlet) -> None:
+        try:
+            found = self.host.hear(heard.topic, bytes(heard.payload))
+        except SensillaError as error:
+            message.problem = str(error)
+            return
+        message.device, message.payload, message.format = (
+            found.device,
+            payloads.as_json(found.samples),
+            payloads.GATHERED,
+        )
+        inlet.lost += found.lost
+        if found.command:
+            client.publish(*found.command)
+
+    @contextlib.contextmanager
+    def sending(self) -> Iterator[Send]:
+        edge = self.sparkplug and sparkplug.Edge(*self.sparkplug)
+        unanswered: set[int] = set()
+
+        def on_publish(client: Client, _: Any, number: int, reason: Any, __: Any) -> None:
+            unanswered.discard(number)
+            if reason.is_failure:
+                client.refuse(reason)
+
+        def send(outgoing: Sequence[Outgoing]) -> None:
+            client.turn(0) if edge or not outgoing else None
+            messages = self.encoded(outgoing)
+            if edge:
+                escape = self.address.escape
+                messages = (
+                    own for device, body in outgoing for own in edge.messages(escape(device), payloads.samples_in(body))
+                )
+            for topic, payload in messages:
+                unanswered.add(client.publish(topic, payload, 0 if edge else 1, self.retain).mid)
+                if len(unanswered) >= client.window:
+                    client.turn_until(lambda: len(unanswered) <= client.window // 2)
+            client.turn_until(lambda: not (unanswered or client.unsent))
+
+        with self._connected(will=edge.death if edge else None, on_publish=on_publish) as client:
+            if edge:
+                client.on_message = lambda _, __, message: edge.hear(bytes(message.payload))
+                client.subscribe(edge.topic("NCMD"), 0)
+            yield send

@@ -1,0 +1,121 @@
+"""Keeping each source and destination connected, on a thread of its own."""
+
+import json
+import logging
+import threading
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from sensilla.serve.connectors import Connector, Inlet, Outgoing
+from sensilla.serve.ledger import Ledger
+from sensilla.serve.store import alarms, decisions, excerpts
+
+SOONEST, LATEST = 0.1, 5.0  # seconds before the next try
+log = logging.getLogger("sensilla")
+
+
+class Link(threading.Thread):
+    def __init__(self, connector: Connector, role: str, stopping: threading.Event) -> None:
+        super().__init__(daemon=True, name=role)
+        self.connector, self.role, self.stopping = connector, role, stopping
+        self.connected: float | None = None  # since when
+        self.problem, self.pause, self.is_finished = "", SOONEST, False
+
+    def run(self) -> None:
+        while not (self.stopping.is_set() or self.is_finished):
+            try:
+                self.work()
+            except Exception as error:  # each library has its own
+                problem = self.connector.address.explained(error)
+                if problem != self.problem and not self.stopping.is_set():
+                    log.warning(f"{self.connector.address}: {problem} Trying again.")
+                self.connected, self.problem = None, problem
+                self.stopping.wait(self.pause)
+                self.pause = min(2 * self.pause, LATEST)
+
+    def work(self) -> None:
+        raise NotImplementedError
+
+    def ready(self) -> None:
+        if self.problem:
+            log.warning(f"{self.connector.address}: connected.")
+        self.connected, self.problem, self.pause = self.connected or time.time(), "", SOONEST
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "role": self.role,
+            "url": str(self.connector.address),
+            "connected": bool(self.connected),
+            "problem": self.problem,
+        }
+
+
+class Source(Link):
+    def __init__(self, connector: Connector, inlet: Inlet) -> None:
+        super().__init__(connector, "from", inlet.stopping)
+        self.inlet, inlet.ready = inlet, self.ready
+
+    def work(self) -> None:
+        self.connector.listen(self.inlet)
+        self.is_finished = not self.stopping.is_set()
+
+    def summary(self) -> dict[str, Any]:
+        return super().summary() | {"lost": self.inlet.lost}
+
+
+class Destination(Link):
+    """It sends what the store holds past its cursor, so whatever comes while it is down waits there."""
+
+    def __init__(self, connector: Connector, role: str, ledger: Ledger, stopping: threading.Event) -> None:
+        super().__init__(connector, role, stopping)
+        self.ledger, self.table, self.news = ledger, alarms if role == "alarms" else decisions, threading.Event()
+        self.key = f"{role} {connector.address.key}"
+        ledger.cursors.setdefault(self.key, ledger.last[self.table])
+
+    @property
+    def backlog(self) -> int:
+        return self.ledger.last[self.table] - self.ledger.cursors[self.key]
+
+    def work(self) -> None:
+        with self.connector.sending() as send:
+            while not self.stopping.is_set():
+                self.news.clear()
+                first = self.ledger.cursors[self.key]
+                last = min(self.ledger.last[self.table], first + self.connector.batch)
+                send(self._between(first, last) if last > first else [])
+                self.ledger.cursors[self.key] = last
+                self.ready()
+                if not self.backlog:
+                    self.news.wait(1)
+
+    def _between(self, first: int, last: int) -> list[Outgoing]:
+        with self.ledger.store.engine.connect() as link:
+            if self.table is decisions:
+                return [
+                    (device, body.encode()) for device, body in link.execute(DECISIONS, {"first": first, "last": last})
+                ]
+            rows = link.execute(ALARMS.where(alarms.c.id.between(first + 1, last)).order_by(alarms.c.id)).mappings()
+            return [(own["device"], json.dumps(as_alarm(dict(own), self.ledger.store.name)).encode()) for own in rows]
+
+    def summary(self) -> dict[str, Any]:
+        return super().summary() | {"backlog": self.backlog}
+
+
+DECISIONS = (
+    sa.select(decisions.c.device, decisions.c.body)
+    .where(decisions.c.id > sa.bindparam("first"), decisions.c.id <= sa.bindparam("last"), ~decisions.c.is_shadow)
+    .order_by(decisions.c.id)
+)
+ALARMS = sa.select(alarms, excerpts.c.decision.label("body")).outerjoin(excerpts, excerpts.c.id == alarms.c.decision)
+
+
+def as_alarm(row: dict[str, Any], store: str) -> dict[str, Any]:
+    times = {
+        name: row[name] and datetime.fromtimestamp(row[name], UTC).isoformat()
+        for name in ("raised", "ended", "acknowledged")
+    }
+    decision = json.loads(row.pop("body") or "null")
+    return row | times | {"id": f"{store}-a{row['id']}", "decision": decision}
