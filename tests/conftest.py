@@ -58,21 +58,28 @@ def model(folder):
 
 
 @pytest.fixture
-def open_page():
-    """Opens a file in Chromium, and afterwards checks that it raised no error and asked for nothing else."""
-    trouble = []
+def browser():
+    """A page in Chromium, with lists of its errors and of what it asks for."""
+    trouble, asked = [], []
     with sync_playwright() as playwright:
         quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-        page = playwright.chromium.launch(executable_path=program("chromium"), args=quiet).new_page()
+        page = playwright.chromium.launch(executable_path=program("chromium"), args=quiet).new_context().new_page()
         page.on("pageerror", trouble.append)
         page.on("dialog", lambda dialog: (trouble.append(dialog), dialog.dismiss()))
         page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-        page.on("request", lambda request: request.is_navigation_request() or trouble.append(request.url))
+        page.context.on("request", lambda request: request.is_navigation_request() or asked.append(request.url))
+        yield page, trouble, asked
 
-        def open_page(name):
-            page.goto(Path(name).absolute().as_uri())
-            page.wait_for_selector(".scatterlayer .trace")
-            return page
 
-        yield open_page
-    assert not trouble
+@pytest.fixture
+def open_page(browser):
+    """Opens a file, and afterwards checks that it raised no error and asked for nothing else."""
+    page, trouble, asked = browser
+
+    def open_page(name):
+        page.goto(Path(name).absolute().as_uri())
+        page.wait_for_selector(".scatterlayer .trace")
+        return page
+
+    yield open_page
+    assert not trouble + asked

@@ -167,7 +167,7 @@ def serving(model, **options):
 def decided(client, count, **query):
     def enough():
         found = client.get("/decisions", params={"limit": 10_000} | query).json()
-        found = [own for own in found if len(own) > 5]
+        found = [own for own in found if len(own) > 4 and "detail" not in own]
         return found if len(found) >= count else None
 
     return until(enough)
@@ -178,5 +178,7 @@ def assert_same(decisions, expected, *left_out):
     expected = pl.DataFrame(
         json.loads(expected.drop("file", *left_out, strict=False).write_json()), infer_schema_length=None
     )
-    got = pl.DataFrame([own for own in decisions if len(own) > 5], infer_schema_length=None).select(expected.columns)
+    got = pl.DataFrame(
+        [own for own in decisions if len(own) > 4 and "detail" not in own], infer_schema_length=None
+    ).select(expected.columns)
     assert_frame_equal(got, expected, abs_tol=2e-4, rel_tol=2e-4, check_dtypes=False)

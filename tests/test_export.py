@@ -18,6 +18,7 @@ import sensilla
 from benchmarks.boards import BOARDS, STRICT
 from sensilla import SensillaError
 from sensilla.demo import plant
+from sensilla.tasks import TASKS
 
 ROOT = Path(__file__).parent.parent
 STORED = ROOT / "tests" / "models" / "format-2"
@@ -161,6 +162,14 @@ def test_tflite_is_int8_scored_and_runs_in_tflite_micro(small, folder, run):
         micro.set_input(signal[np.newaxis], 0)
         micro.invoke()
         np.testing.assert_allclose(micro.get_output(0)[0], expected, atol=2e-2)
+
+
+@pytest.mark.parametrize("task", ["regress", "anomaly"])
+def test_tflite_keeps_a_quantity_and_a_score(task):
+    data, options = TASKS[task].value.exercise(np.random.default_rng(0))
+    model = sensilla.fit(data, task=task, network="mlp" if task == "regress" else "auto", **options)
+    made = model.export("lite", data, to="tflite", max_drop="20%")
+    assert model.predictor.task.has_learned(made["after"])
 
 
 def test_cmake_builds_it_and_the_sketch_compiles(small):

@@ -6,6 +6,7 @@ import tempfile
 import threading
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -57,22 +58,33 @@ def converted(ensemble: Ensemble, graph: Graph, sample: Floats) -> LiteGraph:
     os.environ.update(LITERT_TORCH_SHOW_PROGRESS="n", TF_CPP_MIN_LOG_LEVEL="3", TF_ENABLE_ONEDNN_OPTS="0")
     chatter = io.StringIO()
     with quiet(), redirect_stdout(chatter), redirect_stderr(chatter), tempfile.TemporaryDirectory() as folder:
+        windows, path = np.ascontiguousarray(sample[:, np.newaxis]), Path(folder) / "float.tflite"
         try:
             import litert_torch
-            from ai_edge_quantizer import qtyping, quantizer
+
+            model = Named(ensemble, graph.outputs).eval()
+            litert_torch.convert(model, sample_kwargs={SIGNAL: torch.from_numpy(windows[0])}).export(str(path))
+            return LiteGraph(_rounded(path.read_bytes(), windows), graph)
         except ImportError as error:
             raise SensillaError(
                 '--to tflite needs its extra: pip install ".[tflite]" in Sensilla\'s folder.'
             ) from error
-        windows, path = np.ascontiguousarray(sample[:, np.newaxis]), Path(folder) / "float.tflite"
-        try:
-            model = Named(ensemble, graph.outputs).eval()
-            litert_torch.convert(model, sample_kwargs={SIGNAL: torch.from_numpy(windows[0])}).export(str(path))
         except (RuntimeError, ValueError, NotImplementedError) as error:
             raise SensillaError(
-                f"this network cannot be converted ({first_line(error)}). Make one that can with compress --distill."
+                f"this model cannot be converted ({first_line(error)}). Try the uncompressed one, or --to c."
             ) from error
-        rounder = quantizer.Quantizer(bytearray(path.read_bytes()))
-        rounder.add_static_config(LAYERS, qtyping.TFLOperationName.ALL_SUPPORTED, 8, 8)
-        ranges = rounder.calibrate({"serving_default": [{SIGNAL: own} for own in windows]}, num_threads=1)
-        return LiteGraph(bytes(rounder.quantize(ranges).quantized_model), graph)
+
+
+def _rounded(content: bytes, windows: Floats) -> bytes:
+    from ai_edge_quantizer import calibrator, qtyping, quantizer, recipe_manager
+
+    def widest(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+        """Its own rule averages each window's extremes, and so clips half the windows."""
+        return new | {"min": np.fmin(old["min"], new["min"]), "max": np.fmax(old["max"], new["max"])} if old else new
+
+    recipe = recipe_manager.RecipeManager()
+    recipe.add_static_config(LAYERS, qtyping.TFLOperationName.ALL_SUPPORTED, 8, 8)
+    ranges = calibrator.Calibrator(bytearray(content), num_threads=1, qsv_update_func=widest)
+    ranges.calibrate({"serving_default": [{SIGNAL: own} for own in windows]}, recipe)
+    rounder = quantizer.Quantizer(bytearray(content), recipe.get_quantization_recipe())
+    return bytes(rounder.quantize(ranges.get_model_qsvs()).quantized_model)

@@ -7,6 +7,7 @@ its sign that lies the most standard deviations from normal.
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -83,7 +84,8 @@ def signs(recent: Recent, spans: Tensor, level_mix: Tensor, residual_mix: Tensor
 
 def _mixed(mix: Tensor, level: Tensor) -> Tensor:
     """A channel that is far out must not make the others look so."""
-    within, own = level.clamp(-RANGE, RANGE), (mix * torch.eye(level.shape[1], device=mix.device)).sum(dim=-1)
+    identity = torch.tensor(np.eye(level.shape[1], dtype=np.float32), device=mix.device)  # TFLite lacks torch.eye
+    within, own = level.clamp(-RANGE, RANGE), (mix * identity).sum(dim=-1)
     return mix @ within + own.unsqueeze(-1) * (level - within)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from sensilla.data import fingerprints
 from sensilla.data.examples import Examples
 from sensilla.data.runs import Runs, in_step
-from sensilla.data.splits import TEST, UNUSED, VALID
+from sensilla.data.splits import TEST, TRAIN, UNUSED
 from sensilla.errors import SensillaError, count
 from sensilla.options import FitOptions, LearnOptions, PredictOptions
 from sensilla.runtime.predictor import Predictor
@@ -33,7 +33,7 @@ def resume(predictor: Predictor, source: Any, options: LearnOptions, test_source
     fixed = sides.conditions(data, fitting)
     if options.target and task.target and not task.only_scores and options.target.casefold() != task.target.casefold():
         raise SensillaError(
-            f"the model is for {task.target}. If that has another name here, give --rename {options.target}={task.target}."
+            f"the model is for {task.target}. If that is its name here, give --rename {options.target}={task.target}."
         )
     if test_data is None and not options.test:
         examples, _ = labelled.for_scoring(data, spec, task, manifest.trained_on.group, options)
@@ -43,7 +43,7 @@ def resume(predictor: Predictor, source: Any, options: LearnOptions, test_source
         if seen.any():
             fixed, old, new = in_step([fixed, _rows(examples[seen], type(task)), _rows(examples[~seen], type(task))])
             fixed = fixed.holding(
-                np.select([old.values | (fixed.values == VALID), new.values], [fixed.values, TEST], UNUSED)
+                np.select([old.values | (fixed.values > TRAIN), new.values], [fixed.values, TEST], UNUSED)
             )
             fitting = fitting.model_copy(update={"test": "what is new to the model"})
         data = replace(data, reading=data.reading.model_copy(update={"group": None})) if is_known_group else data
