@@ -95,7 +95,7 @@ class Watches:
     def wait_for(self, window: int, hop: int) -> None:
         """Until every decision that is due has come."""
         lengths = (BATCH * (self.turn - own % 32) for own in range(self.count))
-        due, until = sum(max(0, (own - window) // hop + 1) for own in lengths), time.monotonic() + 300
+        due, until = sum(max(0, (own - window) // hop + 1) for own in lengths), time.monotonic() + 60
         while len(self.latencies) < due:
             self.client.turn(0.1)
             assert time.monotonic() < until, f"only {len(self.latencies)} of {due} decisions came"

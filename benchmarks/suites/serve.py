@@ -52,10 +52,12 @@ def _measured(
     with fleet.running(*words) as process:
         time.sleep(4)
         watches, found = fleet.Watches(port, DEVICES, readings), []
-        for turns, is_live in [(64, False), (320, False), (128, True)]:  # the first warms up
+        # The first warms up. Rounds are short, as the script loses decisions once it is 65,535 behind.
+        for rounds, turns, is_live in [(2, 32, False), (10, 32, False), (1, 96, True)]:
             before, spent = len(watches.latencies), fleet.cpu_seconds(process)
-            watches.play(turns, is_live)
-            watches.wait_for(WINDOW, hop)
+            for _ in range(rounds):
+                watches.play(turns, is_live)
+                watches.wait_for(WINDOW, hop)
             latencies = watches.latencies[before:]
             found.append((len(latencies) / (fleet.cpu_seconds(process) - spent), float(np.quantile(latencies, 0.99))))
     return found[1:], watches.predictions

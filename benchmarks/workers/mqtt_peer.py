@@ -1,4 +1,4 @@
-"""What an engineer would write: paho, and ONNX Runtime for each window. Arguments: a port, an export's folder, a hop."""
+"""The usual script: paho, and ONNX Runtime for each window. Arguments: a port, an export's folder, a hop."""
 
 import json
 import sys

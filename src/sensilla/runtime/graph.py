@@ -55,7 +55,8 @@ class Graph:
 
         if total <= size:
             return run_batch(0)
-        starts = range(0, total, size)
+        if len(starts := range(0, total, size)) <= 16:
+            return run_range(starts)
         with ThreadPoolExecutor(cores()) as pool:
             return joined(list(pool.map(run_range, (starts[at : at + 16] for at in range(0, len(starts), 16)))))
 

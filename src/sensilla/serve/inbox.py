@@ -11,8 +11,6 @@ from sensilla.errors import SensillaError
 
 MOST_BYTES = 2**20  # of one message
 QUEUED, QUEUED_BYTES = 4096, 2**25
-# Waiting for a batch saves work, but brokers send only 20 messages ahead of the acknowledgements.
-LINGER, BATCH = 0.02, 20
 
 
 @dataclass(slots=True)
@@ -30,14 +28,15 @@ class Message:
 
 
 class Inbox:
-    """Bounded: when it is full, a source waits."""
+    """Bounded: when it is full, a source waits. Batches are `batching` seconds apart, unless a sender is waiting."""
 
-    def __init__(self) -> None:
+    def __init__(self, batching: float) -> None:
+        self.batching, self.due = batching, 0.0
         self.messages: list[Message] = []
         self.size, self.turned_away, self.is_urgent, self.is_closed = 0, 0, False, False
         self.changed = threading.Condition()
 
-    def put(self, messages: Sequence[Message], timeout: float | None = None) -> bool:
+    def put(self, messages: Sequence[Message], is_urgent: bool = False, timeout: float | None = None) -> bool:
         """Returns whether there was room in time. Once the inbox is closed, there never is."""
         for own in messages:
             if len(own.payload) > MOST_BYTES:
@@ -48,7 +47,7 @@ class Inbox:
             was_empty = not self.messages
             self.messages += messages
             self.size += sum(len(own.payload) for own in messages)
-            self.is_urgent |= len(self.messages) >= BATCH or any(own.replies is not None for own in messages)
+            self.is_urgent |= is_urgent or len(self.messages) >= QUEUED // 4
             if was_empty or self.is_urgent:
                 self.changed.notify_all()
         return True
@@ -58,7 +57,7 @@ class Inbox:
         done: Future[Message] = Future()
         done.set_running_or_notify_cancel()  # the sender may leave, but the message stays
         message.stored, message.replies = done.set_result, []
-        if not self.put([message], timeout=0):
+        if not self.put([message], is_urgent=True, timeout=0):
             self.turned_away += 1
             return False
         await asyncio.wrap_future(done)
@@ -67,7 +66,8 @@ class Inbox:
     def take(self, timeout: float) -> list[Message]:
         with self.changed:
             if self.changed.wait_for(lambda: self.messages or self.is_closed, timeout):
-                self.changed.wait_for(lambda: self.is_urgent or self.is_closed, LINGER)
+                self.changed.wait_for(lambda: self.is_urgent or self.is_closed, self.due - time.monotonic())
+                self.due = time.monotonic() + self.batching
             taken, self.messages, self.size, self.is_urgent = self.messages, [], 0, False
             self.changed.notify_all()
         return taken

@@ -39,7 +39,11 @@ class Service:
         live, second = Lane(content, title, streaming), shadow and Lane(*shadow, streaming, is_shadow=True)
         named = {"from": options.sources, "to": options.to, "alarms": options.alarms}
         opened = [(role, connectors.of(url, role)) for role, urls in named.items() for url in dict.fromkeys(urls)]
-        self.options, self.inbox, self.bad_noted = options, Inbox(), 0
+        self.options, self.inbox, self.bad_noted = (
+            options,
+            Inbox(0 if options.batching == "0" else seconds(options.batching, "--batching")),
+            0,
+        )
         self.error: BaseException | None = None
         self.files = asyncio.Semaphore(2)  # large requests at a time
         self.stopping, self.finished, self.closed = (threading.Event() for _ in range(3))

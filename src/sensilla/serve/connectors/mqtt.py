@@ -23,7 +23,8 @@ from sensilla.serve.inbox import QUEUED, Message
 from sensilla.serve.payloads import sparkplug
 
 VERSIONS = {"3.1.1": paho.MQTTv311, "5": paho.MQTTv5}
-KEEP_ALIVE, SESSION_SECONDS, READ_BYTES = 30, 7 * 86400, 2**18
+KEEP_ALIVE, SESSION_SECONDS, READ_BYTES = 30, 7 * 86400, 2**20
+BURST, GLANCE = 10, 0.001
 WINDOW = 100  # messages that we publish ahead of the acknowledgements
 
 
@@ -165,9 +166,19 @@ class Mqtt(Connector):
                 else address.filter("+")
             )
             client.subscribe(topic, 1)
+            due = 0.0
             while not inlet.stopping.is_set():
+                # Waking for each message would cost more than deciding. But a broker that sends many at once may
+                # be holding more back, until it has our acknowledgements.
+                if 0 < len(heard) < BURST and time.monotonic() < due:
+                    time.sleep(GLANCE)
+                    client.turn(0)
+                    if len(heard) < BURST:
+                        inlet.stopping.wait(due - time.monotonic())
+                        client.turn(0)
                 if heard:
-                    inlet.put(*(self._message(own, client, inlet, on_stored) for own in heard))
+                    due = time.monotonic() + inlet.inbox.batching
+                    inlet.inbox.put([self._message(own, client, inlet, on_stored) for own in heard], is_urgent=True)
                     heard.clear()
                 with contextlib.suppress(BlockingIOError):
                     waker.recv(4096)

@@ -36,7 +36,9 @@ def of(stream: Stream, answers: Outputs, model: str, is_shadow: bool) -> list[De
     devices = found[0].to_list()
     found = [found[0], pl.Series(states), pl.Series([model] * count), *found[1:]]
     titles = columns.distinct(["id", "device", "status", "model", *(own.name for own in found[3:])])[1:]
-    lines = pl.DataFrame(dict(zip(titles, found, strict=True))).write_ndjson().split("\n")
+    table = pl.DataFrame([own.alias(title) for own, title in zip(found, titles, strict=True)])
+    # write_ndjson takes a millisecond to start. No text can hold this break, as its quotes would be escaped.
+    lines = table.write_json()[1:-1].replace('},{"device":', '}\n{"device":').split("\n")
     alarms = answers["alarm"] & ~answers["idle"] if "idle" in answers else answers.get("alarm")
     alarming = [False] * count if alarms is None else alarms.tolist()
     return list(map(Decision, devices, lines, states, answers["end"].tolist(), alarming, [is_shadow] * count))

@@ -1,9 +1,11 @@
 """What a model needs from a message, and finding it under the names that a device uses."""
 
 import math
+import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from operator import itemgetter
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
@@ -65,13 +67,13 @@ class Fields:
             rows = list(map(layout.getter, samples))
             if layout.time and isinstance(first[layout.time], str):
                 times, kinds = zip(*(self._time(own[-1], layout.time) for own in rows), strict=True)
-                table = np.array([(*own[:-1], time) for own, time in zip(rows, times, strict=True)], np.float64)
+                table = _table([(*own[:-1], time) for own, time in zip(rows, times, strict=True)])
                 return (table, kinds[0]) if len(set(kinds)) == 1 else None
-            table = np.array(rows, np.float64)
+            table = _table(rows)
         except (KeyError, TypeError, ValueError, OverflowError):
             return None
-        if table.ndim != 2 or not layout.time:
-            return (table, COUNTED) if table.ndim == 2 else None
+        if not layout.time:
+            return table, COUNTED
         factor, kind = _scale(low := float(min(times := table[:, -1].tolist())), layout.time)
         if not -LATEST < low * factor <= max(times) * factor < LATEST or math.isnan(sum(times)):
             return None
@@ -140,6 +142,15 @@ class Fields:
             return Source(titles[title])
         zero, one = units.converted(pl.Series(title, [0.0, 1.0]), unit, needed)
         return Source(titles[title], one - zero, zero)
+
+
+def _table(rows: list[tuple[Any, ...]]) -> Floats:
+    table = np.empty((len(rows), len(rows[0])))
+    try:
+        struct.pack_into(f"{table.size}d", table.data, 0, *chain.from_iterable(rows))  # half the time of np.array
+    except struct.error:
+        table[:] = [[math.nan if own is None else float(own) for own in row] for row in rows]
+    return table
 
 
 def _scale(number: float, key: str) -> tuple[float, str]:

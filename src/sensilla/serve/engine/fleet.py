@@ -116,9 +116,10 @@ class Fleet:
     def _take(self, message: Message, touched: dict[str, None]) -> None:
         if message.problem:
             raise SensillaError(message.problem)
-        digest = zlib.crc32(message.payload, zlib.crc32(f"{message.device} {message.channel}".encode()))
+        topic = zlib.crc32(f"{message.device} {message.channel}".encode())
+        digest = zlib.crc32(message.payload, topic) << 32 | zlib.adler32(message.payload)
         if message.receipt is not None:
-            if (receipt := message.receipt << 32 | digest) in self.receipts and message.is_redelivered:
+            if (receipt := message.receipt ^ digest) in self.receipts and message.is_redelivered:
                 self.counts["repeated"] += 1
                 return
             self.receipts[receipt] = None
@@ -143,7 +144,7 @@ class Fleet:
             raise SensillaError(f"the message has more than the limit of {MOST_SAMPLES:,} samples.")
         if device is None:
             self._make_room(name, touched)
-        elif track and track.kind != COUNTED and self._is_repeat(device, samples, digest):
+        elif track and track.kind != COUNTED and digest in device.recent:  # as after a broker's restart
             self.counts["repeated"] += 1
             return
         try:
@@ -151,7 +152,6 @@ class Fleet:
         finally:
             if device is None and name in self.live.tracks:
                 device = self.devices[name] = Device(name, now)
-                self._is_repeat(device, samples, digest)
         if self.shadow and device:
             try:
                 self.shadow.accept(name, samples, now)
@@ -166,15 +166,8 @@ class Fleet:
         waited = now - device.seen if device.status != NO_DATA or device.messages < 4 else 0
         device.wait = max(0.99 * device.wait, waited, count / rate if rate else 0)
         device.seen, device.messages = now, device.messages + 1
-        touched[name] = None
-
-    def _is_repeat(self, device: Device, samples: list[payloads.Sample], digest: int) -> bool:
-        """A message with stamps that came before, as after a broker's restart."""
-        digest |= zlib.crc32(str(samples[0].get(self.live.fields.layout(tuple(samples[0])).time or "")).encode()) << 32
-        if digest in device.recent:
-            return True
         device.recent.append(digest)
-        return False
+        touched[name] = None
 
     def _make_room(self, name: str, touched: dict[str, None]) -> None:
         if len(name) > LONGEST_NAME or not name.isprintable() or not name.strip(". "):
