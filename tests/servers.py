@@ -5,8 +5,10 @@ import contextlib
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -162,6 +164,22 @@ def serving(model, **options):
         client.service = service
         until(lambda: all(own.connected for own in service.sources))
         yield client
+
+
+@contextlib.contextmanager
+def running(*words):
+    """The command, whose last word is its port. It must then stop in good order."""
+    process, port = subprocess.Popen([sys.executable, "-m", "sensilla", *map(str, words)]), int(words[-1])
+    try:
+        with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60) as client:
+            until(lambda: listens(port))
+            client.get("/health")
+            client.process = process
+            yield client
+        process.send_signal(signal.SIGINT)
+        assert process.wait(20) == 0
+    finally:
+        process.kill()
 
 
 def decided(client, count, **query):

@@ -8,6 +8,8 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from makers import quick_fit
+from servers import free_port, running, until
 
 from sensilla.demo import copy_data
 from sensilla.networks import NETWORKS
@@ -29,6 +31,21 @@ def test_commands(run):
         assert result.status == 0, result.err
         if words[0] in ("demo", "fit", "evaluate"):
             assert float(re.match(r"Accuracy ([\d.]+)%", result.out)[1]) > 80
+
+
+def test_the_live_demo_and_the_guide_to_serving(run):
+    port = str(free_port())
+    serve, replay = (
+        shlex.split(line.replace("8000", port), comments=True)
+        for line in blocks("docs/serving.md", "sh")[0].splitlines()
+    )
+    data = copy_data(Path("sensilla-demo"))
+    model = quick_fit(data, target="exercise", rate=50)
+    model.save("watch.sensilla"), model.save("sensilla-demo/watch.sensilla")
+    for words, devices in [(serve[1:], 14), (["demo", "--live"], 6)]:
+        with running(*words, "--port", port) as client:
+            assert words[0] == "demo" or run(*replay[1:]).status == 0
+            until(lambda devices=devices: [own["status"] for own in client.get("/devices").json()] == ["ok"] * devices)
 
 
 @pytest.mark.parametrize("page", ["anomalies", "quantities", "forecasting", "repairing", "classes", "embeddings"])

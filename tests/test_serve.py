@@ -5,14 +5,11 @@ import random
 import shutil
 import signal
 import sqlite3
-import subprocess
-import sys
 import threading
 import time
 from datetime import datetime, timedelta
 from pathlib import Path
 
-import httpx
 import numpy as np
 import polars as pl
 import pytest
@@ -20,7 +17,7 @@ import trustme
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from makers import STORED, activities, mixed, pieces, quick_fit, recording, stored, troubled
-from servers import Postgres, assert_same, free_port, listens, serving, until, webhook
+from servers import Postgres, assert_same, free_port, running, serving, until, webhook
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
@@ -462,16 +459,10 @@ def test_https_with_client_certificates(model):
 
 def test_the_command_takes_a_config_and_reloads_its_model_on_sighup(folder):
     shutil.copy(folder / "model.sensilla", "m.sensilla")
-    Path("serve.toml").write_text(f"port = {(port := free_port())}\nhop = 8\nfrom = []\nmax-devices = 3")
-    process = subprocess.Popen([sys.executable, "-m", "sensilla", "serve", "m.sensilla", "--config", "serve.toml"])
-    try:
-        with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as client:
-            until(lambda: listens(port))
-            first = client.get("/model").json()
-            shutil.copy(STORED.with_suffix(".sensilla"), "m.sensilla")
-            process.send_signal(signal.SIGHUP)
-            until(lambda: client.get("/model").json()["previous"] == first["model"])
-        process.send_signal(signal.SIGINT)
-        assert process.wait(20) == 0 and first["hop"] == 8 and Path("m.db").stat().st_mode & 0o077 == 0
-    finally:
-        process.kill()
+    Path("serve.toml").write_text("hop = 8\nfrom = []\nmax-devices = 3")
+    with running("serve", "m.sensilla", "--config", "serve.toml", "--port", free_port()) as client:
+        first = client.get("/model").json()
+        shutil.copy(STORED.with_suffix(".sensilla"), "m.sensilla")
+        client.process.send_signal(signal.SIGHUP)
+        until(lambda: client.get("/model").json()["previous"] == first["model"])
+    assert first["hop"] == 8 and Path("m.db").stat().st_mode & 0o077 == 0
