@@ -21,7 +21,7 @@ SHARES = ("--prune", "--low-rank", "--tensor-train")
 
 def run(arguments: Sequence[str]) -> int:
     """Runs one command and returns its exit status."""
-    from sensilla.cli.commands import app
+    from sensilla.cli.demo import app  # with every other command
     from sensilla.cli.show import NoteHandler, say
 
     logger, handler = logging.getLogger("sensilla"), NoteHandler()

@@ -18,7 +18,7 @@ def until_stopped(service: "Service", model: Path, beside: Callable[[], None] | 
 
     def reload() -> None:
         try:
-            service.ledger.swap(model.read_bytes(), model.name, as_shadow=False)
+            service.lineup.swap(model.read_bytes(), model.name, as_shadow=False)
             say(f"The live model is {service.ledger.fleet.live.name}.")
         except (SensillaError, OSError) as error:
             say(f"note: the model stays as it was: {error}")

@@ -10,46 +10,31 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
-from sensilla.errors import SensillaError, listing
+from sensilla.errors import SensillaError
 from sensilla.serve import store
 from sensilla.serve.engine import snapshot
 from sensilla.serve.engine.fleet import Fleet, Limits, Outcome, Tick
 from sensilla.serve.engine.history import PLACE
 from sensilla.serve.engine.lane import Lane
-from sensilla.serve.engine.shadow import Comparison
 from sensilla.serve.inbox import Message
-from sensilla.serve.store import Store, alarms, decisions, excerpts, journal, models
+from sensilla.serve.store import Store, alarms, decisions, excerpts, journal
 
 SHORTEST_JOURNAL = 2**24  # bytes, before a checkpoint takes its place
+MOVE_CURSOR = store.cursors.update().where(store.cursors.c.name == sa.bindparam("own"))
 log = logging.getLogger("sensilla")
 
 
 class Ledger:
     """Whoever touches the fleet holds `lock`."""
 
-    def __init__(self, own: Store, given: Lane, shadow: Lane | None, limits: Limits, stopping: threading.Event) -> None:
-        self.store, self.stopping, self.lock, self.options = own, stopping, threading.RLock(), given.options
+    def __init__(self, own: Store, first: Lane, limits: Limits, stopping: threading.Event) -> None:
+        self.store, self.stopping, self.lock = own, stopping, threading.RLock()
         self.last = {table: own.last(table) for table in (journal, decisions, alarms)}
-        self.settings = {row["name"]: row["value"] for row in own.rows(sa.select(store.about))}
         self.cursors: dict[str, int] = {row["name"]: row["position"] for row in own.rows(sa.select(store.cursors))}
         self.saved_cursors, self.trouble, self.room = dict(self.cursors), "", 0
         self.on_stored: Callable[[], None] = lambda: None
-        self.fleet = self._recovered() or Fleet(given, limits)
+        self.fleet = self._recovered() or Fleet(first, limits)
         self.fleet.limits = limits
-        # A model that was swapped in stays, until another is given at the start.
-        live = (
-            given
-            if self.settings.get("given") != given.name
-            else self.lane(self.fleet.live.content, self.fleet.live.title)
-        )
-        if live.name != given.name:
-            log.warning(f"The model {live.name} was swapped in earlier, and stays. POST /model/rollback goes back.")
-        if not shadow and self.fleet.shadow and self.settings.get("given shadow") != self.fleet.shadow.name:
-            shadow = self.lane(self.fleet.shadow.content, self.fleet.shadow.title, is_shadow=True)
-        else:
-            self.settings["given shadow"] = shadow.name if shadow else ""
-        self.settings["given"] = given.name
-        self.arrange(live, shadow)
 
     def _recovered(self) -> Fleet | None:
         """What the steps since the checkpoint decided is already stored."""
@@ -63,9 +48,6 @@ class Ledger:
             fleet.counts.clear()
         return fleet
 
-    def lane(self, content: bytes, title: str, is_shadow: bool = False) -> Lane:
-        return Lane(content, title, self.options, is_shadow)
-
     def step(self, messages: list[Message], tick: Tick | None) -> None:
         with self.lock:
             entry = snapshot.entry(messages, tick)
@@ -78,59 +60,6 @@ class Ledger:
         for own in messages:
             if own.stored:
                 own.stored(own)
-
-    def arrange(self, live: Lane, shadow: Lane | None) -> None:
-        """Puts these models in place between two steps, each warmed with what the devices sent last."""
-        with self.lock:
-            fleet, known = self.fleet, {own.name: own for own in self.fleet.lanes}
-            lanes: list[Lane] = []
-            for own in filter(None, [live, shadow]):
-                if (old := known.pop(own.name, None)) and old.options == own.options:
-                    own = old
-                else:
-                    snapshot.hand_over(old or fleet.live, own)
-                own.is_shadow = bool(lanes)
-                lanes.append(own)
-            if live.name != fleet.live.name:
-                self.settings["previous"] = fleet.live.name
-            if [own.name for own in lanes] != [own.name for own in fleet.lanes]:
-                fleet.comparison = Comparison()
-            fleet.live, fleet.shadow = lanes[0], next(iter(lanes[1:]), None)
-            fleet.live.changed.update(fleet.live.tracks)
-            rows = [
-                {"name": own.name, "title": own.title, "content": own.content, "used": time.time()} for own in lanes
-            ]
-
-            def more(link: sa.Connection) -> None:
-                link.execute(
-                    models.update().where(models.c.name == self.settings.get("previous")).values(used=time.time())
-                )
-                store.put(link, models, rows)
-                store.put(link, store.about, [{"name": name, "value": own} for name, own in self.settings.items()])
-
-            self.record(fleet.step([]) or Outcome(), None, more)
-
-    def swap(self, content: bytes, title: str, as_shadow: bool) -> None:
-        new, live = self.lane(content, title, as_shadow), self.fleet.live
-        if as_shadow:
-            return self.arrange(live, new)
-        tasks = [own.predictor.file.manifest.task for own in (new, live)]
-        more = [name for name in new.fields.names if name not in live.fields.names]
-        if (more or tasks[0] != tasks[1]) and new.name not in [own.name for own in self.fleet.lanes]:
-            why = f"needs {listing(more)} too" if more else f"is for {tasks[0]}, not {tasks[1]}"
-            raise SensillaError(f"the new model {why}. Run it in shadow first, and then promote it.")
-        shadow = self.fleet.shadow
-        return self.arrange(new, None if shadow and shadow.name == new.name else shadow)
-
-    def promote(self) -> None:
-        if not (shadow := self.fleet.shadow):
-            raise SensillaError("there is no model in shadow.")
-        self.arrange(shadow, None)
-
-    def roll_back(self) -> None:
-        if not (rows := self.store.rows(sa.select(models).where(models.c.name == self.settings.get("previous")))):
-            raise SensillaError("there is no earlier model to go back to.")
-        self.arrange(self.lane(rows[0]["content"], rows[0]["title"]), None)
 
     def record(
         self, outcome: Outcome, entry: bytes | None, more: Callable[[sa.Connection], None] | None = None
@@ -150,11 +79,8 @@ class Ledger:
             for number, (own, body) in enumerate(zip(outcome.decisions, bodies, strict=True), first)
         ]
         kept = [self.excerpt(made[own.decision]) for own in outcome.alarms if own.kind and own.decision is not None]
-        step = {
-            "id": self.last[journal] + 1,
-            "is_checkpoint": entry is None,
-            "content": entry or snapshot.checkpoint(self.fleet),
-        }
+        content = entry or snapshot.checkpoint(self.fleet)
+        step = {"id": self.last[journal] + 1, "is_checkpoint": entry is None, "content": content}
 
         def write(link: sa.Connection) -> None:
             if self.trouble and link.scalar(sa.select(journal.c.id).where(journal.c.id == step["id"])):
@@ -177,7 +103,7 @@ class Ledger:
                 more(link)
 
         self._commit(write)
-        self.room = max(SHORTEST_JOURNAL, 2 * len(step["content"])) if entry is None else self.room  # type: ignore[arg-type]
+        self.room = max(SHORTEST_JOURNAL, 2 * len(content)) if entry is None else self.room
         self.last[journal] += 1
         self.last[decisions] += len(made)
         self.last[alarms] += sum(bool(own.kind) for own in outcome.alarms)
@@ -218,9 +144,6 @@ class Ledger:
                     log.warning(f"Waiting for the store: {store.reason(error)}")
                 self.trouble = store.reason(error)
                 self.stopping.wait(0.5)
-
-
-MOVE_CURSOR = store.cursors.update().where(store.cursors.c.name == sa.bindparam("own"))
 
 
 def signal(lane: Lane, rows: Any) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import time
 from contextlib import ExitStack, suppress
 from typing import Self
 
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import DBAPIError
 
 from sensilla.errors import count
 from sensilla.options import ServeOptions, StreamOptions, seconds
@@ -17,6 +17,7 @@ from sensilla.serve.engine.fleet import Limits, Outcome, Tick
 from sensilla.serve.engine.lane import Lane
 from sensilla.serve.inbox import Inbox
 from sensilla.serve.ledger import Ledger
+from sensilla.serve.lineup import Lineup
 from sensilla.serve.links import Destination, Link, Source
 from sensilla.serve.metrics import Metrics
 from sensilla.serve.store import Store
@@ -36,7 +37,7 @@ class Service:
         streaming, self.keep = options.narrowed(StreamOptions), seconds(options.keep, "--keep")
         silence = seconds(options.silence, "--silence") if options.silence else None
         limits = Limits(options.max_devices, seconds(options.lateness, "--lateness"), silence)
-        live, second = Lane(content, title, streaming), shadow and Lane(*shadow, streaming, is_shadow=True)
+        live, second = Lane(content, title, streaming), shadow and Lane(*shadow, streaming)
         named = {"from": options.sources, "to": options.to, "alarms": options.alarms}
         opened = [(role, connectors.of(url, role)) for role, urls in named.items() for url in dict.fromkeys(urls)]
         self.options, self.inbox, self.bad_noted = (
@@ -51,7 +52,8 @@ class Service:
             self.server = closing.enter_context(Server(options))
             self.store = Store(expanded(str(options.store), "--store"))
             closing.callback(self.store.close)
-            self.ledger = Ledger(self.store, live, second, limits, self.stopping)
+            self.ledger = Ledger(self.store, live, limits, self.stopping)
+            self.lineup = Lineup(self.ledger, live, second)
             live = self.ledger.fleet.live
             inlet = self.inbox, self.stopping, self.store.name, live.fields.names, live.rate
             self.sources = [Source(own, connectors.Inlet(*inlet)) for role, own in opened if role == "from"]
@@ -142,7 +144,7 @@ class Service:
     def tidy(self) -> bool:
         by_backlog = sorted(self.destinations, key=lambda own: own.backlog)
         delivered = {own.table: self.ledger.cursors[own.key] for own in by_backlog}
-        with suppress(OperationalError):  # the store is down, which the next step will say
+        with suppress(DBAPIError):  # the store is down, which the next step will say
             return self.store.expire(time.time() - self.keep, self.options.max_decisions, delivered)
         return False
 

@@ -20,11 +20,11 @@ from sensilla.data.spec import WindowSpec
 from sensilla.errors import SensillaError, listing
 from sensilla.formats.records import flattened
 from sensilla.options import names
+from sensilla.serve.engine.clocks import COUNTED, LOCAL, ZONED
 from sensilla.serve.payloads import AHEAD, GAP, Sample, stamps
 from sensilla.serve.payloads.stamps import TIME
 
 LATEST, LONGEST_WORD = 1e11, 256  # seconds either side of 1970, and characters
-COUNTED, ZONED, LOCAL = "counted", "zoned", "local"  # kinds of clock. Any other is a unit of elapsed time
 WHEN, OPENING = "__seconds", "__opens"  # in a tidy sample, beside the fields
 
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from sensilla.errors import SensillaError, first_line, listing
 from sensilla.serve import payloads
+from sensilla.serve.engine.clocks import COUNTED
 from sensilla.serve.engine.decisions import IDLE, NO_DATA, WARMING_UP, Decision
-from sensilla.serve.engine.fields import COUNTED
 from sensilla.serve.engine.lane import Lane
 from sensilla.serve.engine.shadow import Comparison
 from sensilla.serve.inbox import Message

@@ -21,15 +21,15 @@ from sensilla.runtime.live.rows import OPENS
 from sensilla.runtime.live.stream import Position, Stream
 from sensilla.runtime.predictor import Predictor
 from sensilla.serve.engine import decisions, history
+from sensilla.serve.engine.clocks import COUNTED, Streams
 from sensilla.serve.engine.decisions import Decision
-from sensilla.serve.engine.fields import COUNTED, LOCAL, OPENING, WHEN, ZONED, Fields
+from sensilla.serve.engine.fields import OPENING, WHEN, Fields
 from sensilla.serve.engine.health import Health
 from sensilla.serve.engine.joining import Joiner
 from sensilla.serve.payloads import AHEAD, Sample
 from sensilla.tasks import Outputs
 
-SHOWN, MOST_STREAMS = 512, 32
-AXES = {ZONED: pl.Datetime("us", "UTC"), LOCAL: pl.Datetime("us")}
+SHOWN = 512  # rows of history, at the least
 
 
 @dataclass(eq=False)
@@ -48,7 +48,7 @@ class Track:
 
 
 class Lane:
-    """Devices whose clocks are alike share a stream, and so a batch."""
+    """`accept` only queues a device's rows, so that `run` can take all the devices in one batch."""
 
     def __init__(self, content: bytes, title: str, options: StreamOptions, is_shadow: bool = False) -> None:
         self.content, self.name, self.title = content, sha256(content).hexdigest()[:12], title
@@ -62,7 +62,7 @@ class Lane:
             len(self.spec.channels), max(SHOWN, round(self.needs / min(1, first.ratio or 1)))
         )
         self.health = Health(self.predictor, self.history)
-        self.streams: dict[tuple[str, float | None], Stream] = {}
+        self.streams = Streams(self.predictor, options)
         self.tracks: dict[str, Track] = {}
         self.due: dict[Track, None] = {}
         self.made: list[Decision] = []
@@ -145,7 +145,7 @@ class Lane:
         return about, self.history.last(track.slot, round(self.needs / (track.stream.ratio or 1)))
 
     def restore(self, device: str, about: dict[str, Any], rows: Floats) -> None:
-        stream = self._stream(about["kind"], about["rate"] or self.rate)
+        stream = self.streams.of(about["kind"], about["rate"] or self.rate)
         track = self._open(device, about["kind"], stream)
         track.last, track.opens = about["last"], about["opens"]
         track.joiner = about["joiner"] and Joiner(**about["joiner"] | {"fields": self.fields.names})
@@ -157,33 +157,19 @@ class Lane:
         track = self.tracks.get(device)
         if track and track.kind == kind:
             return track
-        if self.spec.calendar and kind not in AXES:
-            raise SensillaError("the model uses the calendar, so each sample needs a time with a date.")
         if track and COUNTED in (kind, track.kind) and not track.opens and self.history.count[track.slot]:
             raise SensillaError(
                 f"these samples have {'no ' * (kind == COUNTED)}times, unlike the device's earlier ones."
             )
+        stream = self.streams.of(kind, self.rate)
         self.forget(device)  # as when its clock has just been set
-        return self._open(device, kind, self._stream(kind, self.rate))
+        return self._open(device, kind, stream)
 
     def _open(self, device: str, kind: str, stream: Stream) -> Track:
         stream.slot(device)
         self.tracks[device] = track = Track(device, kind, stream, self.history.new())
         self.health.reset(track.slot)
         return track
-
-    def _stream(self, kind: str, rate: float | None) -> Stream:
-        for (own, known), stream in self.streams.items():
-            if own == kind and (known == rate or (known and rate and abs(known / rate - 1) < 0.005)):
-                return stream
-        self.streams = {key: own for key, own in self.streams.items() if own.slots}
-        if len(self.streams) >= MOST_STREAMS:
-            raise SensillaError(f"the devices have more than the limit of {MOST_STREAMS} different rates.")
-        stream = Stream(self.predictor, self.options.model_copy(update={"rate": rate and str(rate)}))
-        if kind != COUNTED:
-            stream.intake.axis = pl.Series("time", dtype=AXES.get(kind, pl.Float64))
-            stream.intake.units = {} if kind in AXES else {"time": kind}
-        return self.streams.setdefault((kind, rate), stream)
 
     def _move(self, track: Track, stream: Stream, position: Position) -> None:
         rows = self.history.last(track.slot, round(self.needs / (stream.ratio or 1)))
@@ -225,7 +211,7 @@ class Lane:
                 track.stream.pace(track.stream.slots[track.device]).check(times)
             except OtherRateError as error:
                 self._run()
-                self._move(track, self._stream(track.kind, error.rate), track.stream.position(track.device))
+                self._move(track, self.streams.of(track.kind, error.rate), track.stream.position(track.device))
                 track.stream.pace(track.stream.slots[track.device]).check(times)
             track.last = times.item(-1)
         track.pending.append(rows)

@@ -23,14 +23,14 @@ STATIC = Path(__file__).with_name("static")
 
 def application(service: "Service") -> FastAPI:
     # FastAPI's own page of documentation loads its scripts from the internet.
-    app = FastAPI(title="Sensilla", version=VERSION, docs_url=None, redoc_url=None)
+    app = FastAPI(title="Sensilla", version=VERSION, docs_url=None, redoc_url=None, telemetry={"auto_configure": False})
     app.state.service = service
     for part in (samples, state, operators, models):
         app.include_router(part.routes)
     app.mount("/static", StaticFiles(directory=STATIC))
     app.get("/", include_in_schema=False)(lambda: FileResponse(STATIC / "dashboard.html"))
     app.get("/docs", include_in_schema=False)(lambda: FileResponse(STATIC / "docs.html"))
-    for kind in (SensillaError, HTTPException, RequestValidationError, sa.exc.OperationalError):
+    for kind in (SensillaError, HTTPException, RequestValidationError, sa.exc.DBAPIError):
         app.add_exception_handler(kind, _error)
     return app
 
@@ -43,4 +43,4 @@ def _error(_: Request, error: Exception) -> JSONResponse:
         return JSONResponse({"error": f"{problem['loc'][-1]}: {problem['msg'].lower()}."}, 400)
     if isinstance(error, SensillaError):
         return JSONResponse({"error": str(error)}, 400)
-    return JSONResponse({"error": f"the store is down: {store.reason(error)}"}, 503)
+    return JSONResponse({"error": f"the store failed: {store.reason(error)}"}, 503)

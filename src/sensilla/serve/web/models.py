@@ -17,35 +17,35 @@ def described(service: Service) -> dict[str, Any]:
     """The live model, any in shadow with how it compares, and the one that a rollback would bring."""
     fleet = service.ledger.fleet
     shadow = fleet.shadow and _about(fleet.shadow) | fleet.comparison.summary()
-    return _about(fleet.live) | {"shadow": shadow, "previous": service.ledger.settings.get("previous")}
+    return _about(fleet.live) | {"shadow": shadow, "previous": service.lineup.previous}
 
 
 @routes.post("/model", openapi_extra=takes(application_octet_stream="the bytes of a .sensilla file"))
 async def swap(service: Service, request: Request, shadow: bool = False) -> dict[str, Any]:
     """Makes this model the live one, or runs it in `shadow`. It goes on from each device's last samples."""
     async with service.files:
-        await run_in_threadpool(service.ledger.swap, await body(request, MODEL_BYTES), "the uploaded model", shadow)
+        await run_in_threadpool(service.lineup.swap, await body(request, MODEL_BYTES), "the uploaded model", shadow)
     return described(service)
 
 
 @routes.post("/model/promote")
 def promote(service: Service) -> dict[str, Any]:
     """The model in shadow becomes the live one."""
-    service.ledger.promote()
+    service.lineup.promote()
     return described(service)
 
 
 @routes.post("/model/rollback")
 def roll_back(service: Service) -> dict[str, Any]:
     """The model that was live before becomes the live one again."""
-    service.ledger.roll_back()
+    service.lineup.roll_back()
     return described(service)
 
 
 @routes.delete("/model/shadow")
 def end_shadow(service: Service) -> dict[str, Any]:
     """Stops the model in shadow."""
-    service.ledger.arrange(service.ledger.fleet.live, None)
+    service.lineup.arrange(service.ledger.fleet.live, None)
     return described(service)
 
 
