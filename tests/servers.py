@@ -144,7 +144,7 @@ def webhook(port, context=None):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))) | {"path": self.path})
-            self.send_response(204), self.end_headers()
+            self.send_response(404 if "unknown" in self.path else 204), self.end_headers()
 
         def log_message(self, *_):
             pass

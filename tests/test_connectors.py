@@ -376,3 +376,4 @@ def test_replay_keeps_its_pace_and_marks_where_recordings_join(model, folder):
 def test_a_wrong_url_is_refused_at_the_start(folder, run, url, message):
     result = run("serve", folder / "model.sensilla", "--from", url, "--port", 0, "--store", "s.db")
     assert result.status == 2 and message in result.err and "hunter" not in result.err
+    assert "hunter" not in run("serve", folder / "model.sensilla", "--from", url, url).err

@@ -17,7 +17,7 @@ import trustme
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from makers import STORED, activities, mixed, pieces, quick_fit, recording, stored, troubled
-from servers import Postgres, assert_same, free_port, running, serving, until, webhook
+from servers import Postgres, assert_same, decided, free_port, running, serving, until, webhook
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
@@ -25,7 +25,7 @@ import sensilla
 from sensilla import SensillaError
 from sensilla.demo import plant
 from sensilla.options import StreamOptions
-from sensilla.serve import inbox
+from sensilla.serve import inbox, store
 from sensilla.serve.engine import snapshot
 from sensilla.serve.engine.fleet import Fleet, Limits, Tick
 from sensilla.serve.engine.lane import Lane
@@ -134,6 +134,39 @@ def test_a_device_at_another_rate_is_resampled_and_others_keep_their_own_clocks(
         )
 
 
+def test_a_resent_batch_is_no_new_rate_but_a_changed_rate_is_followed(model):
+    fleet, data = fleet_of(model), timed(200)
+    live = feed(fleet, data[:50], data[50:100], data[50:100].with_columns(retry=1), *data[100:].iter_slices(50))
+    assert_same(live, model.predict(pl.concat([data[:100], data[50:]])))
+    slower = recording("walk", 1500, rate=50).with_columns(time=6 + np.arange(1500) / 50)
+    last = feed(fleet, *slower.iter_slices(10))[-1]
+    assert last["end"] - last["start"] == pytest.approx(0.63, abs=0.02) and not fleet.counts["bad"]
+
+
+def test_a_repeat_after_a_silence_counts_once_but_a_second_replay_plays(model):
+    with serving(model, silence="0.3s") as client:
+        play(client, timed(100), size=10)
+        until(lambda: client.get("/devices").json()[0]["status"] == "no_data")
+        assert not play(client, timed(100)[250:], size=10)
+        for _ in range(2):
+            sensilla.replay(timed(100), to=f"{client.service.url}/streams/b", speed=0)
+        assert_same(decided(client, 16, device="b"), pl.concat([model.predict(timed(100))] * 2))
+        both = pl.concat(mixed(30).with_columns(device=pl.lit(own)) for own in "cd")
+        assert [own["device"] for own in post(client, "", both)] == ["c", "d"]
+    with serving(model, rate=200) as client:
+        assert {own["end"] - own["start"] for own in post(client, "c", mixed())} == {126}
+
+
+def test_a_webhook_keeps_its_backlog_under_a_new_secret_and_one_device_cannot_block_it(model):
+    url = f"http://127.0.0.1:{(port := free_port())}/{{device}}?key="
+    with serving(model, to=url + "old") as client:
+        play(client, mixed(100), "unknown"), play(client, mixed(100), "known")
+    with webhook(port) as posts, serving(model, to=url + "new") as client:
+        until(lambda: not client.get("/status").json()["links"][0]["backlog"])
+        assert client.get("/status").json()["links"][0]["rejected"] == 8
+    assert_same([own for own in posts if own["path"] == "/known?key=new"], model.predict(mixed(100)))
+
+
 def test_other_spellings_of_a_message_give_the_same_decisions():
     data = activities().rename({"x": "acc_x", "y": "acc_y", "z": "heat (degC)"})
     model = quick_fit(data, target="activity", window=64, hop=64)
@@ -141,7 +174,7 @@ def test_other_spellings_of_a_message_give_the_same_decisions():
     expected = model.predict(data)
     for payload in [
         json.dumps([{"acc": {"X": x, "Y": str(y)}, "heat": z, "note": "hi"} for x, y, z in rows]),
-        "\ufeff" + json.dumps(data.to_dict(as_series=False)),
+        "\ufeff" + json.dumps(data.to_dict(as_series=False) | {"firmware": "1.2"}),
         json.dumps({"device": "b", "samples": [{"acc_x": x, "acc_y": y, "heat (K)": z + 273.15} for x, y, z in rows]}),
         "\n".join(f"acc,site=a\\ b x={x},y={y},heat={z}" for x, y, z in rows),
         json.dumps(
@@ -401,6 +434,18 @@ def test_a_store_has_one_owner_and_a_version(model):
         with pytest.raises(SensillaError, match=message):
             model.serve(store=name, port=0)
     assert Path("notes.csv").read_text() == "a,b\n" * 99
+
+
+@pytest.mark.parametrize("version", range(1, store.VERSION + 1))
+def test_a_released_store_opens_whole_and_goes_on(version):
+    """Each was left by a crash, with a checkpoint, a journal, a correction and an acknowledged alarm."""
+    shutil.copy(Path(__file__).with_name("stores") / f"version-{version}.sqlite", "store.db")
+    model, data = sensilla.load(STORED / "compressed.sensilla"), pl.read_csv(STORED.with_name("input.csv"))
+    with serving(model) as client:
+        play(client, data[200:])
+        assert_same(client.get("/decisions?device=a").json(), model.predict(data))
+        assert [own["label"] for own in client.get("/corrections").json()] == ["run"]
+        assert [own["operator"] for own in client.get("/alarms").json()] == ["day shift"]
 
 
 def test_postgresql_and_waiting_while_it_is_down(model):

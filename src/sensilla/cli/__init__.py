@@ -35,7 +35,8 @@ def run(arguments: Sequence[str]) -> int:
         return USER_ERROR
     except cyclopts.CycloptsError as error:
         cause = error.__cause__
-        say(f"error: {option_error(cause, []) if isinstance(cause, pydantic.ValidationError) else error}")
+        text = str(option_error(cause, []) if isinstance(cause, pydantic.ValidationError) else error)
+        say("error: " + re.sub(r"://[^\s']+", "://...", text))  # a URL may hold a secret
         return USER_ERROR
     except MemoryError:
         say("error: there is not enough memory. Use fewer files or channels, or a longer --hop.")

@@ -65,11 +65,7 @@ def compress(
     if not mix.words:
         notes.append("The model was already within the limits, and is unchanged.")
     elif costs[1].size > LEAST_SAVING * costs[0].size:
-        if costs[1].size > costs[0].size and costs[1].latency > costs[0].latency and not options.network:
-            raise SensillaError(
-                f"{' '.join(mix.words)} gives {costs[1]}, but the model is only {costs[0]}. Nothing was written."
-            )
-        notes.append("It is hardly smaller, if at all: the model has few weights to save on.")
+        notes.append(f"This gives {costs[1]}, where the original has {costs[0]}: it saves little space, or none.")
     compression = {
         "methods": mix.words,
         "trained_rounding": best.trained_rounding,

@@ -8,7 +8,7 @@ from sensilla.data.runs import Floats
 from sensilla.data.spec import WindowSpec
 from sensilla.data.windows import Windows
 
-BLOCK, FEWEST_BLOCKS, RARE = 64, 4, 0.005
+BLOCK, FEWEST_BLOCKS, MOST_VALUES, RARE = 64, 4, 2**20, 0.005
 
 
 def of(windows: Windows, spec: WindowSpec) -> list[list[list[float]]] | None:
@@ -16,11 +16,14 @@ def of(windows: Windows, spec: WindowSpec) -> list[list[list[float]]] | None:
     found = []
     for machine in range(max(1, len(spec.machines))):
         own = windows if windows.constants is None or not spec.per else windows[windows.constants[:, -1] == machine]
-        blocks = (part[: len(part) // BLOCK * BLOCK].reshape(-1, BLOCK, part.shape[1]) for part in own.samples())
-        parts = [measured(part[:: 1 + len(part) // 1024]) for part in blocks]
-        if sum(map(len, parts)) < FEWEST_BLOCKS:
+        covered = own.covered()
+        low, lengths = covered.low[covered.values], covered.lengths[covered.values]
+        if (blocks := int(lengths.sum()) // BLOCK) < FEWEST_BLOCKS:
             return None
-        seen = np.concatenate(parts)
+        most = max(64, MOST_VALUES // BLOCK // own.values.shape[1])
+        places = np.arange(0, blocks, 1 + blocks // most)[:, None] * BLOCK + np.arange(BLOCK)  # among covered samples
+        index = places + (low - lengths.cumsum() + lengths)[np.searchsorted(lengths.cumsum(), places, "right")]
+        seen = measured(own.values[index])
         with warnings.catch_warnings(action="ignore"):  # a channel may have no readings
             bounds = np.nanquantile(seen, [RARE, 1 - RARE], axis=0)
         found.append(np.nan_to_num(bounds).reshape(4, -1).tolist())

@@ -25,6 +25,7 @@ class Message:
     arrived: float = field(default_factory=time.time)
     replies: list[str] | None = None  # filled with its device's decisions, for a sender that waits
     problem: str = ""
+    devices: Sequence[str] = ()  # that it turned out to hold
 
 
 class Inbox:

@@ -46,6 +46,7 @@ class Ledger:
                 fleet.step(*snapshot.from_entry(row["content"]))
         if fleet:
             fleet.counts.clear()
+            fleet.recall(self.store.rows(sa.select(alarms).where(alarms.c.ended.is_(None))))
         return fleet
 
     def step(self, messages: list[Message], tick: Tick | None) -> None:
@@ -130,6 +131,8 @@ class Ledger:
             try:
                 with self.store.writing() as link:
                     write(link)
+                    for name in self.saved_cursors.keys() - cursors.keys():
+                        link.execute(store.cursors.delete().where(store.cursors.c.name == name))
                     for name, own in cursors.items():
                         if name not in self.saved_cursors:
                             store.put(link, store.cursors, [{"name": name, "position": own}])
@@ -153,7 +156,7 @@ def signal(lane: Lane, rows: Any) -> dict[str, Any]:
 
 
 def _reply(messages: list[Message], outcome: Outcome, bodies: list[str]) -> None:
-    waiting = {own.device: own.replies for own in messages if own.replies is not None and not own.problem}
+    waiting = {name: own.replies for own in messages if own.replies is not None for name in own.devices}
     for own, body in zip(outcome.decisions, bodies, strict=True) if waiting else []:
         if own.device in waiting and not own.is_shadow:
             waiting[own.device].append(body)

@@ -61,7 +61,8 @@ class Lineup:
     def roll_back(self) -> None:
         if not (rows := self.ledger.store.rows(sa.select(models).where(models.c.name == self.previous))):
             raise SensillaError("there is no earlier model to go back to.")
-        self.arrange(Lane(rows[0]["content"], rows[0]["title"], self.options), None)
+        live, shadow = Lane(rows[0]["content"], rows[0]["title"], self.options), self.fleet.shadow
+        self.arrange(live, shadow if shadow and shadow.name != live.name else None)
 
     def arrange(self, live: Lane, shadow: Lane | None) -> None:
         """Puts these in place between two steps, each warmed with what the devices sent last."""

@@ -9,7 +9,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from sensilla.serve.connectors import Connector, Inlet, Outgoing
+from sensilla.errors import count
+from sensilla.serve.connectors import Connector, Inlet, Outgoing, RejectedError
 from sensilla.serve.ledger import Ledger
 from sensilla.serve.store import alarms, decisions, excerpts
 
@@ -72,8 +73,8 @@ class Destination(Link):
     def __init__(self, connector: Connector, role: str, ledger: Ledger, stopping: threading.Event) -> None:
         super().__init__(connector, role, stopping)
         self.ledger, self.table, self.news = ledger, alarms if role == "alarms" else decisions, threading.Event()
-        self.key = f"{role} {connector.address.key}"
-        ledger.cursors.setdefault(self.key, ledger.last[self.table])
+        self.key = f"{role} {connector.address.scheme}://{connector.address.place} {connector.address.key}"
+        self.rejected, self.rejection = 0, ""
 
     @property
     def backlog(self) -> int:
@@ -85,7 +86,13 @@ class Destination(Link):
                 self.news.clear()
                 first = self.ledger.cursors[self.key]
                 last = min(self.ledger.last[self.table], first + self.connector.batch)
-                send(self._between(first, last) if last > first else [])
+                try:
+                    send(outgoing := self._between(first, last) if last > first else [])
+                except RejectedError as error:  # or one device would hold up all the others
+                    rejection = f"for {outgoing[0][0]}, {self.connector.address.explained(error)}"
+                    if not self.rejected:
+                        log.warning(f"{self.connector.address}: {rejection} Such messages stay only in the store.")
+                    self.rejected, self.rejection = self.rejected + 1, rejection
                 self.ledger.cursors[self.key] = last
                 self.ready()
                 if not self.backlog:
@@ -101,7 +108,21 @@ class Destination(Link):
             return [(own["device"], json.dumps(as_alarm(dict(own), self.ledger.store.name)).encode()) for own in rows]
 
     def summary(self) -> dict[str, Any]:
-        return super().summary() | {"backlog": self.backlog}
+        return super().summary() | {"backlog": self.backlog, "rejected": self.rejected, "rejection": self.rejection}
+
+
+def place_cursors(destinations: list[Destination], ledger: Ledger) -> None:
+    """A new URL goes on where one to the same server was dropped, as when a webhook gets a new secret."""
+    dropped = [name for name in ledger.cursors if name not in [own.key for own in destinations]]
+    for own in (own for own in destinations if own.key not in ledger.cursors):
+        former = next(
+            (name for name in dropped if name.split()[:2] == own.key.split()[:2] and name in ledger.cursors), ""
+        )
+        ledger.cursors[own.key] = ledger.cursors.pop(former, ledger.last[own.table])
+    for name in filter(ledger.cursors.__contains__, dropped):
+        role, server, _ = name.split()
+        if waiting := ledger.last[alarms if role == "alarms" else decisions] - ledger.cursors[name]:
+            log.warning(f"--{role} {server} is not given, and has not had {count(waiting, 'message')}. See --keep.")
 
 
 DECISIONS = (

@@ -49,6 +49,11 @@ class Metrics:
         yield CounterMetricFamily(
             "sensilla_overloaded", "Requests turned away while the queue was full", service.inbox.turned_away
         )
+        yield CounterMetricFamily(
+            "sensilla_rejected",
+            "Messages that a webhook refused for good",
+            sum(own.rejected for own in service.destinations),
+        )
         yield GaugeMetricFamily("sensilla_queued", "Messages waiting for the engine", len(service.inbox.messages))
         yield GaugeMetricFamily("sensilla_store_up", "Whether the store takes writes", not service.ledger.trouble)
         devices = list(fleet.devices.values())

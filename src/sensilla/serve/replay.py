@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import secrets
 import threading
 import time
 from collections.abc import Iterator
@@ -110,7 +111,8 @@ def _played(
 ) -> Iterator[tuple[float, str, int, bytes]]:
     """When each of one device's messages is due, the device, the number of samples, and the JSON."""
     start, waited = 0.0, 0.0
-    for number, reel in enumerate(itertools.cycle(reels) if options.loop else reels):
+    opening = f'[{{"{GAP}":"replay {secrets.token_hex(4)}",'.encode()  # so that a second replay is no repeat
+    for reel in itertools.cycle(reels) if options.loop else reels:
         size = options.batch or int(np.clip(round(MESSAGE_SECONDS / reel.step), 1, LARGEST_BATCH))
         size = options.batch or (size if options.speed else max(size, 100))
         steps = np.diff(reel.seconds, prepend=reel.seconds[0]).clip(0)
@@ -124,10 +126,10 @@ def _played(
             own = table[clock_name]
             own = own.dt.to_string("iso:strict") if own.dtype.is_temporal() else own
             table = table.drop(clock_name, TIME, strict=False).with_columns(own.alias(TIME))
-        gaps = {*reel.breaks.tolist(), *([0] if number else [])}
+        gaps = {0, *reel.breaks.tolist()}
         edges = np.union1d(np.arange(0, len(table), size), list(gaps)).astype(int).tolist()
         for low, high in itertools.pairwise([*edges, len(table)]):
             payload = table[low:high].write_json().encode()
-            payload = b'[{"%s":true,%s' % (GAP.encode(), payload[2:]) if low in gaps else payload
+            payload = opening + payload[2:] if low in gaps and GAP not in table.columns else payload
             yield float(dues[high - 1]), reel.device, high - low, payload
         start, waited = start + reel.seconds.max() + PAUSE_STEPS * reel.step, dues[-1] + reel.step

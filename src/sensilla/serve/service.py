@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import threading
 import time
 from contextlib import ExitStack, suppress
@@ -18,7 +19,7 @@ from sensilla.serve.engine.lane import Lane
 from sensilla.serve.inbox import Inbox
 from sensilla.serve.ledger import Ledger
 from sensilla.serve.lineup import Lineup
-from sensilla.serve.links import Destination, Link, Source
+from sensilla.serve.links import Destination, Link, Source, place_cursors
 from sensilla.serve.metrics import Metrics
 from sensilla.serve.store import Store
 
@@ -36,13 +37,13 @@ class Service:
 
         streaming, self.keep = options.narrowed(StreamOptions), seconds(options.keep, "--keep")
         silence = seconds(options.silence, "--silence") if options.silence else None
-        limits = Limits(options.max_devices, seconds(options.lateness, "--lateness"), silence)
+        limits = Limits(options.max_devices, _wait(options.lateness, "--lateness"), silence)
         live, second = Lane(content, title, streaming), shadow and Lane(*shadow, streaming)
         named = {"from": options.sources, "to": options.to, "alarms": options.alarms}
         opened = [(role, connectors.of(url, role)) for role, urls in named.items() for url in dict.fromkeys(urls)]
         self.options, self.inbox, self.bad_noted = (
             options,
-            Inbox(0 if options.batching == "0" else seconds(options.batching, "--batching")),
+            Inbox(_wait(options.batching, "--batching")),
             0,
         )
         self.error: BaseException | None = None
@@ -60,6 +61,7 @@ class Service:
             self.destinations = [
                 Destination(own, role, self.ledger, self.closed) for role, own in opened if role != "from"
             ]
+            place_cursors(self.destinations, self.ledger)
             for own in self.sources:
                 own.connector.check(own.inlet)
             self.ledger.on_stored, self.metrics = self._wake_destinations, Metrics(self)
@@ -160,3 +162,7 @@ class Service:
     def _wake_destinations(self) -> None:
         for own in self.destinations:
             own.news.set()
+
+
+def _wait(text: str, option: str) -> float:
+    return 0.0 if re.fullmatch(r"0+(m?s)?", text) else seconds(text, option)

@@ -41,7 +41,7 @@ class Pace:
         stamps = np.append(self.stamps, seconds[:MOST_STAMPS])
         is_plain = self.is_given and len(stamps) and abs((stamps[-1] - stamps[0]) * self.rate - len(stamps) + 1) < 1
         distinct = 0 if is_plain else len(np.unique(stamps))
-        if distinct >= FEWEST_STAMPS and (own := timing.measure(np.sort(stamps)).rate):
+        if distinct >= FEWEST_STAMPS and (own := measured(stamps).rate):
             allowed = np.log(2) if self.spec.by_row and not _is_steady(stamps) else RATE_TOLERANCE + 2 / distinct
             if self.is_given and self.rate and abs(np.log(own / self.rate)) > allowed:
                 raise OtherRateError(own, self.rate)
@@ -51,7 +51,7 @@ class Pace:
     def resume(self, seconds: Floats) -> None:
         self.stamps = seconds[-MOST_STAMPS:].copy()
         if not self.rate and len(np.unique(seconds)) >= FEWEST_STAMPS:
-            self.rate = timing.measure(np.sort(seconds)).rate
+            self.rate = measured(seconds).rate
 
     @property
     def after(self) -> float:
@@ -109,6 +109,11 @@ class Pace:
         rows.values[is_added] = np.nan
         rows.flags[is_added] = rows.flags[is_added] & ~(OPENS | MARKED) | ADDED
         return rows
+
+
+def measured(stamps: Floats) -> timing.Timing:
+    order = timing.in_order(stamps)
+    return timing.measure(stamps if order is None else stamps[order])
 
 
 def pass_steady(paces: list[Pace], rows: Rows, low: Ints, high: Ints) -> Mask:

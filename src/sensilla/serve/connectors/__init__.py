@@ -31,6 +31,10 @@ _CLASSES = {
 SCHEMES = {scheme: f"{__name__}.{place}" for place, schemes in _CLASSES.items() for scheme in schemes.split()}
 
 
+class RejectedError(ConnectionError):
+    """The peer will never take this message, which is the only one of its batch."""
+
+
 @dataclass
 class Inlet:
     """What a source knows of the service."""

@@ -100,7 +100,7 @@ class Address:
         """The peer's certificate and name are always verified."""
         ca, cert, key = map(self.options.get, TLS)
         if not self.scheme.endswith("s") or self.scheme == "ws":
-            if ca or cert or key:
+            if ca or cert:
                 raise SensillaError(f"certificates are for {self.scheme}s://, and this would send in the clear.")
             return None
         try:

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import httpx
 
 from sensilla.errors import SensillaError
-from sensilla.serve.connectors import TIMEOUT, Connector, Outgoing, Send
+from sensilla.serve.connectors import TIMEOUT, Connector, Outgoing, RejectedError, Send
 from sensilla.serve.connectors.address import TLS, Address, is_loopback
 
 
@@ -23,7 +23,7 @@ class Web(Connector):
             raise SensillaError("it needs a host.")
         self.tls, bearer = address.tls(), address.options.get("bearer")
         self.headers = {"Authorization": f"Bearer {bearer}"} if bearer else {}
-        ours = ("format", "bearer", "device", *TLS)
+        ours = ("format", "bearer", "device", "ca", *(TLS if "cert" in address.options else ()))
         self.query = "&".join(own for own in address.parts.query.split("&") if own.partition("=")[0] not in ours)
         address.path, address.escape = address.parts.path.removeprefix("/"), lambda name: quote(name, safe="")
 
@@ -50,7 +50,15 @@ class Http(Web):
                 ).status_code == 429 and time.monotonic() < until:
                     time.sleep(0.5)
                 if not answer.is_success:
-                    raise ConnectionError(f"it answered {answer.status_code} {answer.text[:300]}")
+                    is_final = answer.status_code in (
+                        400,
+                        413,
+                        422,
+                        *((404, 410) if self.address.has("device") else ()),
+                    )
+                    raise (RejectedError if is_final else ConnectionError)(
+                        f"it answered {answer.status_code} {answer.text[:300]}"
+                    )
 
         uses_proxies = not is_loopback(self.address.host)
         with httpx.Client(

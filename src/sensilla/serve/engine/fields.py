@@ -21,7 +21,7 @@ from sensilla.errors import SensillaError, listing
 from sensilla.formats.records import flattened
 from sensilla.options import names
 from sensilla.serve.engine.clocks import COUNTED, LOCAL, ZONED
-from sensilla.serve.payloads import AHEAD, GAP, Sample, stamps
+from sensilla.serve.payloads import AHEAD, GAP, Sample, opens, stamps
 from sensilla.serve.payloads.stamps import TIME
 
 LATEST, LONGEST_WORD = 1e11, 256  # seconds either side of 1970, and characters
@@ -89,7 +89,7 @@ class Fields:
             layout = self.layout(tuple(flat))
             if sample := {name: self._value(name, flat[own.key], own) for name, own in layout.sources.items()}:
                 sample[WHEN], kind = self._time(flat[layout.time], layout.time) if layout.time else (None, COUNTED)
-                tidied.append(sample | ({OPENING: True} if given.get(GAP) is True else {}))
+                tidied.append(sample | ({OPENING: True} if opens(given) else {}))
                 kinds.add(kind)
         if len(kinds) > 1:
             raise SensillaError("its samples keep time in different ways.")
@@ -97,7 +97,9 @@ class Fields:
 
     def lacks_all(self, sample: Sample) -> SensillaError:
         have = listing(key[:40] for key in sample) or "nothing"
-        return SensillaError(f"the model needs {listing(self.names)}, but the message has {have}. See --rename.")
+        has_lists = any(isinstance(own, list) for own in sample.values())
+        advice = "Lists must be of one length, with no single reading beside them." if has_lists else "See --rename."
+        return SensillaError(f"the model needs {listing(self.names)}, but the message has {have}. {advice}")
 
     def _value(self, name: str, value: Any, source: Source) -> Any:
         if value is None or (isinstance(value, str) and value.strip().lower() in self.blanks):
@@ -127,8 +129,10 @@ class Fields:
         free = [title for title, key in titles.items() if key not in {own.key for own in sources.values()}]
         named = [columns.match(name, free) for name in [*names(self.reading.time)[:1], TIME]]
         time = next((titles[own] for own in [*named, *filter(clock.TIME.fullmatch, free)] if own), None)
+        if sources and self.reading.time and self.reading.given("time") and not named[0]:
+            raise SensillaError(f"the message has no field {self.reading.time}, which --time names.")
         picked = [own.key for own in sources.values()] + [time or next(iter(sources.values()), Source("")).key]
-        is_direct = self.is_plain and len(sources) == len(self.names) and GAP not in keys
+        is_direct = self.is_plain and len(sources) == len(self.names) and (GAP not in keys or GAP in self.names)
         is_direct &= all(own[1:] == (1, 0) for own in sources.values())
         return Layout(sources, time, itemgetter(*picked) if is_direct else None)
 

@@ -107,6 +107,15 @@ class Fleet:
         outcome, self.outcome = self.outcome, Outcome()
         return outcome
 
+    def recall(self, alarms: list[dict[str, Any]]) -> None:
+        """The store knows best which are on: a checkpoint keeps findings, but not how near others were."""
+        for device in self.devices.values():
+            device.alarms = {}
+        for own in (own for own in alarms if own["device"] in self.devices):
+            self.devices[own["device"]].alarms[own["text"]] = own["kind"]
+        for name, track in self.live.tracks.items():
+            self.live.health.restore(track.slot, list(self.devices[name].alarms))
+
     def refuse(self, name: str, problem: str, now: float) -> None:
         self.counts["bad"] += 1
         self.problems.append({"time": now, "device": name[:LONGEST_NAME], "problem": problem})
@@ -124,6 +133,7 @@ class Fleet:
                 return
             self.receipts[receipt] = None
         found = payloads.decode(message.payload, message.format, message.device, message.channel, message.arrived)
+        message.devices = list(found)
         if len(found) == 1:
             message.device = next(iter(found))
         errors = []
@@ -132,7 +142,7 @@ class Fleet:
                 if samples:
                     self._take_samples(name, samples, message, digest, touched)
             except SensillaError as error:
-                errors.append(error)
+                errors.append(error if len(found) == 1 else SensillaError(f"{name[:LONGEST_NAME]}: {error}"))
         if errors:
             raise errors[0]
 
@@ -166,6 +176,8 @@ class Fleet:
         waited = now - device.seen if device.status != NO_DATA or device.messages < 4 else 0
         device.wait = max(0.99 * device.wait, waited, count / rate if rate else 0)
         device.seen, device.messages = now, device.messages + 1
+        if payloads.opens(samples[0]):  # as each replay does, whose messages are those of the last
+            device.recent.clear()
         device.recent.append(digest)
         touched[name] = None
 
@@ -200,7 +212,6 @@ class Fleet:
             and tick.now - max(own.seen, tick.since) > (self.limits.silence or max(SILENCE, 3 * own.wait))
         ]
         for own in silent if tick.is_connected else []:  # or the broker may yet deliver the rest
-            own.recent.clear()
             for lane in self.lanes:
                 lane.pause(own.name, is_gap=own.name in lane.tracks and lane.tracks[own.name].kind == COUNTED)
         return silent

@@ -24,6 +24,7 @@ class Joiner:
     # For each field that has been heard: its latest time, and its shortest step.
     heard: dict[str, tuple[float | None, float | None]] = field(default_factory=dict)
     carried: Sample = field(default_factory=dict)  # readings that missed their row
+    problem: str = ""  # with the last message
     patience: int = RESTART_STEPS  # rows after a hole
 
     @property
@@ -32,7 +33,7 @@ class Joiner:
 
     def add(self, samples: list[Sample], step: float | None, now: float, counts: Counter[str]) -> list[Sample]:
         """Returns the rows from before a restart. `step` is the usual time between samples."""
-        ended, free = [], 0
+        ended, free, self.problem = [], 0, ""
         self.patience = max(RESTART_STEPS, LATE_MESSAGES * len(samples))
         for sample in samples:
             own, time = [name for name in self.fields if name in sample], sample[WHEN]
@@ -49,6 +50,8 @@ class Joiner:
                 self._place(sample | {ARRIVED: now}, own, reach)
             else:
                 counts["late"] += 1
+                if not is_whole and step and self.last - time > self.patience * step:
+                    self.problem = f"{own[0]} is {self.last - time:.4g} s behind another channel. See --lateness."
                 self.carried |= {} if is_whole else {name: sample[name] for name in own}
         return ended
 

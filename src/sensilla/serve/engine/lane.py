@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from sensilla.data.recordings import RATE_TOLERANCE
 from sensilla.data.runs import Floats
 from sensilla.data.timing import LOST_STEP
 from sensilla.errors import SensillaError
 from sensilla.options import StreamOptions
 from sensilla.runtime import modelfile
 from sensilla.runtime.live.intake import Intake, Pushed
-from sensilla.runtime.live.pace import OtherRateError
+from sensilla.runtime.live.pace import MOST_STAMPS, OtherRateError, measured
 from sensilla.runtime.live.rows import OPENS
 from sensilla.runtime.live.stream import Position, Stream
 from sensilla.runtime.predictor import Predictor
@@ -65,6 +66,7 @@ class Lane:
         self.streams = Streams(self.predictor, options)
         self.tracks: dict[str, Track] = {}
         self.due: dict[Track, None] = {}
+        self.unchecked: list[Track] = []  # in their rate
         self.made: list[Decision] = []
         self.counts: Counter[str] = Counter()
         self.problems: list[tuple[str, str]] = []  # for each device whose samples were refused only as they ran
@@ -90,6 +92,8 @@ class Lane:
                 track.joiner = Joiner(self.fields.names, track.last, heard=heard)  # type: ignore[arg-type]
             self._queue_rows(track, track.joiner.add(tidy, self._step(track), now, self.counts))
             self.release(track, -np.inf)
+            if track.joiner.problem:
+                self.problems.append((device, track.joiner.problem))
         if AHEAD in samples[-1] and self.predictor.task.known_inputs:
             track.ahead = track.stream.future(self._future(samples[-1][AHEAD]))
             self.due[track] = None
@@ -104,6 +108,9 @@ class Lane:
     def run(self) -> list[Decision]:
         """All that is due."""
         self._run()
+        while self.unchecked:
+            if self.tracks.get((track := self.unchecked.pop()).device) is track:
+                self._follow_rate(track)
         made, self.made = self.made, []
         return made
 
@@ -141,7 +148,7 @@ class Lane:
             "opens": track.opens,
         }
         about |= {"position": track.stream.position(track.device), "joiner": track.joiner and asdict(track.joiner)}
-        about |= {"count": int(self.history.count[track.slot]), "findings": list(self.health.findings(track.slot))}
+        about |= {"findings": list(self.health.findings(track.slot))}
         return about, self.history.last(track.slot, round(self.needs / (track.stream.ratio or 1)))
 
     def restore(self, device: str, about: dict[str, Any], rows: Floats) -> None:
@@ -177,6 +184,25 @@ class Lane:
         track.stream, past = stream, history.as_pushed(rows, track.kind != COUNTED, bool(self.spec.active))
         self._decide(stream, stream.resume(track.device, past, position))
 
+    def _retime(self, track: Track, rate: float) -> None:
+        try:
+            stream = self.streams.of(track.kind, rate)
+        except SensillaError as error:
+            raise SensillaError(f"{error} If its times are not in seconds, name their field like time_ms.") from None
+        self._move(track, stream, track.stream.position(track.device))
+
+    def _follow_rate(self, track: Track) -> None:
+        """A stream checks only its first stamps, but a device may be set to another rate at any time."""
+        stamps, rate = self.history.last(track.slot, MOST_STAMPS)[:, history.PLACE], track.stream.rate
+        if not rate or abs((stamps[-1] - stamps[0]) * rate / (len(stamps) - 1) - 1) <= RATE_TOLERANCE:
+            return
+        found = measured(stamps)
+        if found.rate and not found.peak_rate and abs(found.rate / rate - 1) > 2 * RATE_TOLERANCE:
+            try:
+                self._retime(track, float(f"{found.rate:.4g}"))
+            except SensillaError as error:
+                self.problems.append((track.device, str(error)))
+
     def _step(self, track: Track) -> float | None:
         if track.kind == COUNTED or track.stream.cutter.is_table:
             return None
@@ -211,8 +237,7 @@ class Lane:
                 track.stream.pace(track.stream.slots[track.device]).check(times)
             except OtherRateError as error:
                 self._run()
-                self._move(track, self.streams.of(track.kind, error.rate), track.stream.position(track.device))
-                track.stream.pace(track.stream.slots[track.device]).check(times)
+                self._retime(track, error.rate)
             track.last = times.item(-1)
         track.pending.append(rows)
         self.due[track] = None
@@ -253,6 +278,8 @@ class Lane:
         self.counts["samples"] += len(rows)
         for place in np.flatnonzero(opens):
             tracks[place].opens = False
+        if pushed.seconds is not None and not (stream.cutter.is_table or self.spec.by_row):
+            self.unchecked += [tracks[own] for own in np.flatnonzero(self.history.count[kept] % MOST_STAMPS < counts)]
 
     def _pushed(self, parts: list[Any], is_timed: bool) -> Pushed:
         if self.fields.is_plain:

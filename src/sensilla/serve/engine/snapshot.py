@@ -11,6 +11,7 @@ import numpy as np
 
 from sensilla.errors import SensillaError
 from sensilla.options import StreamOptions
+from sensilla.serve.engine.clocks import COUNTED
 from sensilla.serve.engine.fleet import REPEATS, Device, Fleet, Limits, Tick
 from sensilla.serve.engine.history import PLACE
 from sensilla.serve.engine.lane import Lane
@@ -94,6 +95,8 @@ def hand_over(old: Lane, new: Lane) -> None:
     if not set(wanted) <= set(had):
         return
     for name, track in old.tracks.items():
+        if track.kind == COUNTED and old.options.rate != new.options.rate:
+            continue
         about, rows = old.saved(track)[0], old.history.last(track.slot)
         try:
             new.restore(name, about, rows[:, [*map(had.index, wanted), *range(PLACE, 0)]])

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
+from sensilla.data import clock
 from sensilla.errors import SensillaError
 from sensilla.formats.records import SENML_FIELDS, flattened, is_senml
 from sensilla.serve.payloads import influx, senml, stamps
@@ -62,9 +63,21 @@ def _rows(whole: Sample) -> list[Sample]:
     rows = next(iter(lists.values()))
     if len(lists) == 1 and all(isinstance(own, dict) for own in rows):
         return [shared | own for own in rows]
-    if len(set(map(len, lists.values()))) > 1 or len(whole) > len(lists) + len(shared):
+    singles = {key: own for key, own in whole.items() if key not in lists}
+    if len(set(map(len, lists.values()))) > 1 or (
+        stamps.TIME not in lists and not all(map(_is_label, singles.items()))
+    ):
         return [whole]  # a vector, such as "acc": [0, 0, 1], beside single readings
     return [shared | dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+
+
+def _is_label(item: tuple[str, Any]) -> bool:
+    return item[0] == DEVICE or (isinstance(item[1], str) and not clock.TIME.fullmatch(item[0]))
+
+
+def opens(sample: Sample) -> bool:
+    """A number under this name is a reading, such as an air gap."""
+    return sample.get(GAP) is True or isinstance(sample.get(GAP), str)
 
 
 def _of_channel(sample: Sample, channel: str) -> Sample:

@@ -70,6 +70,7 @@ function showService({ counts, links, problems, store }, model) {
     item(`${counted(counts.messages ?? 0, "message")}, ${counted(counts.decisions ?? 0, "decision")}${odd.join("")}`),
     ...(store === "ok" ? [] : [item(`The store is down: ${store}`, true)]),
     ...links.map((own) => item(`${own.role} ${own.url}: ${own.problem || (own.connected ? "connected" : "connecting")}${own.backlog > 100 || (own.backlog && own.problem) ? ` ${own.backlog.toLocaleString()} wait in the store.` : ""}`, own.problem)),
+    ...links.filter((own) => own.rejected).map((own) => item(`${own.url} rejected ${counted(own.rejected, "message")}: ${own.rejection}`, true)),
     ...(shadow ? [item(`In shadow: ${shadow.model}, ${shadow.agreement === null ? `mean difference ${short(shadow.mean_difference)}` : `agrees on ${(100 * shadow.agreement).toFixed(1)}%`} of ${counted(shadow.compared, "decision")}. ${shadow.problem}`)] : []),
     ...problems.slice(0, 5).map((own) => item(`${new Date(1000 * own.time).toLocaleTimeString()} refused ${own.device}: ${own.problem}`, true)),
   ]);
