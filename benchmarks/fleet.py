@@ -16,7 +16,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 
 from benchmarks.harness import ROOT
 from sensilla.serve.connectors.address import Address
-from sensilla.serve.connectors.mqtt import Client
+from sensilla.serve.connectors.mqtt_client import Client
 
 RATE, BATCH, POOL = 50, 10, 4000
 
@@ -67,12 +67,13 @@ class Watches:
         self.pool = [f"[{','.join(rows[low : low + BATCH])}]" for low in range(0, len(rows), BATCH)]
         self.client = Client(CallbackAPIVersion.VERSION2)
         self.client.max_inflight_messages_set(0)
-        self.client.on_message = self._heard
         self.client.open(Address(f"mqtt://127.0.0.1:{self.port}"))
         self.client.subscribe("out/+", 0)
 
-    def _heard(self, *seen) -> None:
-        if "end" in (decision := json.loads(seen[2].payload)):
+    def _turn(self, timeout: float) -> None:
+        self.client.turn(timeout)
+        decisions, self.client.heard = [json.loads(own.payload) for own in self.client.heard], []
+        for decision in (own for own in decisions if "end" in own):
             device, last = decision["device"], round(decision["end"] * RATE)
             self.latencies.append(time.perf_counter() - self.sent[device, last // BATCH % 1000])
             self.predictions[device, last % 20_000] = decision["prediction"]
@@ -82,14 +83,14 @@ class Watches:
         start = time.perf_counter()
         for number in range(turns * self.count):
             while is_live and (wait := start + number / self.count * BATCH / RATE - time.perf_counter()) > 0:
-                self.client.turn(wait)
+                self._turn(wait)
             own, name = self.turn + number // self.count - number % self.count % 32, f"w{number % self.count}"
             if own >= 0:
                 times = tuple((own * BATCH + row) / RATE for row in range(BATCH))
                 self.sent[name, own % 1000] = time.perf_counter()
                 self.client.publish(f"in/{name}", self.pool[(own + 17 * (number % self.count)) % POOL] % times, 1)
             if number % 50 == 0:
-                self.client.turn(0)
+                self._turn(0)
         self.turn += turns
 
     def wait_for(self, window: int, hop: int) -> None:
@@ -97,5 +98,5 @@ class Watches:
         lengths = (BATCH * (self.turn - own % 32) for own in range(self.count))
         due, until = sum(max(0, (own - window) // hop + 1) for own in lengths), time.monotonic() + 60
         while len(self.latencies) < due:
-            self.client.turn(0.1)
+            self._turn(0.1)
             assert time.monotonic() < until, f"only {len(self.latencies)} of {due} decisions came"

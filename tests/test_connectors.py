@@ -94,6 +94,22 @@ def test_sparkplug_aliases_signs_and_rebirth():
     assert host.hear(topic.format("NDATA"), data[:-1] + b"\x05").lost == 3
 
 
+@pytest.mark.parametrize("version", ["3.1.1", "5"])
+def test_large_and_oversized_messages_from_another_client(model, broker, version):
+    data, topic = mixed(4000), f"large{version}/é"
+    with serving(model, sources=f"{broker.url}/large{version}/{{device}}?version={version}") as client:
+        words = [program("mosquitto_pub"), "-h", "127.0.0.1", "-p", str(broker.port), "-t", topic, "-s", "-V", "5"]
+        for payload, quality in [
+            (" " * 5_000_000, "1"),
+            (data[:11_990].write_json(), "1"),
+            (data[11_990:].write_json(), "0"),
+        ]:
+            properties = ["-D", "publish", "content-type", "x" * 200]
+            subprocess.run([*words, *properties, "-q", quality], input=payload.encode(), check=True)
+        assert_same(decided(client, model.predict(data).height, device="é"), model.predict(data))
+        assert "limit of 1 MiB" in client.get("/status").json()["problems"][0]["problem"]
+
+
 def test_decisions_are_published_and_a_name_stays_one_level(model, broker):
     name, data = "$a/b+#%", mixed(100)
     with (

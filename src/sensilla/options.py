@@ -243,9 +243,7 @@ class ServeOptions(Settings):
     tls_key: File = _option("Its key, unless the same file holds it.")
     tls_ca: File = _option("An authority that must have signed each client's certificate.")
     max_devices: int = _option("Past this, a new device replaces a silent one or is refused.", 5000, gt=0)
-    batching: str = _option(
-        "The time between batches when many messages come. More saves work; 0 is quickest.", "100ms"
-    )
+    batching: str | None = _option("The time between batches when many messages come. Default: 100ms to 200ms.")
     lateness: str = _option("How long samples wait for a late message, or for another channel.", "2s")
     silence: str | None = _option("When a device has no_data. Default: 10s, or three of its usual waits.")
     hop: str | None = _same("hop")

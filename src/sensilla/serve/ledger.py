@@ -32,6 +32,7 @@ class Ledger:
         self.last = {table: own.last(table) for table in (journal, decisions, alarms)}
         self.cursors: dict[str, int] = {row["name"]: row["position"] for row in own.rows(sa.select(store.cursors))}
         self.saved_cursors, self.trouble, self.room = dict(self.cursors), "", 0
+        self.newest: list[dict[str, Any]] = []  # the rows of the last step, which save destinations a query
         self.on_stored: Callable[[], None] = lambda: None
         self.fleet = self._recovered() or Fleet(first, limits)
         self.fleet.limits = limits
@@ -105,6 +106,7 @@ class Ledger:
 
         self._commit(write)
         self.room = max(SHORTEST_JOURNAL, 2 * len(content)) if entry is None else self.room
+        self.newest = made
         self.last[journal] += 1
         self.last[decisions] += len(made)
         self.last[alarms] += sum(bool(own.kind) for own in outcome.alarms)

@@ -99,13 +99,20 @@ class Destination(Link):
                     self.news.wait(1)
 
     def _between(self, first: int, last: int) -> list[Outgoing]:
+        if (
+            self.table is decisions
+            and (rows := self.ledger.newest)
+            and rows[0]["id"] <= first + 1 <= last <= rows[-1]["id"]
+        ):
+            rows = rows[first + 1 - rows[0]["id"] : last + 1 - rows[0]["id"]]
+            return [(own["device"], own["body"].encode()) for own in rows if not own["is_shadow"]]
         with self.ledger.store.engine.connect() as link:
             if self.table is decisions:
                 return [
                     (device, body.encode()) for device, body in link.execute(DECISIONS, {"first": first, "last": last})
                 ]
-            rows = link.execute(ALARMS.where(alarms.c.id.between(first + 1, last)).order_by(alarms.c.id)).mappings()
-            return [(own["device"], json.dumps(as_alarm(dict(own), self.ledger.store.name)).encode()) for own in rows]
+            found = link.execute(ALARMS.where(alarms.c.id.between(first + 1, last)).order_by(alarms.c.id)).mappings()
+            return [(own["device"], json.dumps(as_alarm(dict(own), self.ledger.store.name)).encode()) for own in found]
 
     def summary(self) -> dict[str, Any]:
         return super().summary() | {"backlog": self.backlog, "rejected": self.rejected, "rejection": self.rejection}

@@ -39,11 +39,13 @@ class Service:
         silence = seconds(options.silence, "--silence") if options.silence else None
         limits = Limits(options.max_devices, _wait(options.lateness, "--lateness"), silence)
         live, second = Lane(content, title, streaming), shadow and Lane(*shadow, streaming)
+        between = (live.spec.hop or live.spec.window) / live.rate if live.rate else 0  # one device's decisions
+        batching = _wait(options.batching, "--batching") if options.batching else min(max(between / 8, 0.1), 0.2)
         named = {"from": options.sources, "to": options.to, "alarms": options.alarms}
         opened = [(role, connectors.of(url, role)) for role, urls in named.items() for url in dict.fromkeys(urls)]
         self.options, self.inbox, self.bad_noted = (
             options,
-            Inbox(_wait(options.batching, "--batching")),
+            Inbox(batching),
             0,
         )
         self.error: BaseException | None = None

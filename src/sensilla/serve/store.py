@@ -75,7 +75,7 @@ class Store:
             raise _taken() from None
         path.touch(0o600) if not path.exists() else None
         engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), connect_args={"timeout": 30})
-        self.title, self.pragmas = str(path), ["journal_mode = WAL"]
+        self.title, self.pragmas = str(path), ["page_size = 16384", "journal_mode = WAL"]
         sa.event.listen(engine, "connect", lambda link, _: link.execute("PRAGMA synchronous = FULL"))
         return engine
 

@@ -1,14 +1,11 @@
 """MQTT 3.1.1 and 5, with QoS 1 and a session that outlasts the connection."""
 
 import contextlib
-import io
-import select
 import socket
-import ssl
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import Any, cast
+from typing import Any
 
 from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion
@@ -17,75 +14,15 @@ from paho.mqtt.properties import Properties
 
 from sensilla.errors import SensillaError
 from sensilla.serve import payloads
-from sensilla.serve.connectors import TIMEOUT, Connector, Inlet, Outgoing, Send
+from sensilla.serve.connectors import Connector, Inlet, Outgoing, Send
 from sensilla.serve.connectors.address import TLS, Address
+from sensilla.serve.connectors.mqtt_client import Client, Published
 from sensilla.serve.inbox import QUEUED, Message
 from sensilla.serve.payloads import sparkplug
 
 VERSIONS = {"3.1.1": paho.MQTTv311, "5": paho.MQTTv5}
-KEEP_ALIVE, SESSION_SECONDS, READ_BYTES = 30, 7 * 86400, 2**20
+SESSION_SECONDS = 7 * 86400
 BURST, GLANCE = 10, 0.001
-WINDOW = 100  # messages that we publish ahead of the acknowledgements
-
-
-class Client(paho.Client):
-    """Paho calls the system three times for each packet. Whole buffers make it several times cheaper."""
-
-    def open(self, address: Address, **options: Any) -> None:
-        self.received, self.unsent, self.window = io.BytesIO(), bytearray(), WINDOW
-        self.refusal: str | None = None
-        self.on_connect = self._connected
-        self.on_socket_register_write = lambda *_: None  # or paho would write each packet at once
-        self.connect(address.host, address.port or (8883 if address.scheme == "mqtts" else 1883), KEEP_ALIVE, **options)
-        self.link = cast(socket.socket, self.socket())
-        self.link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.turn_until(self.is_connected)
-
-    def _connected(self, _: Any, __: Any, ___: Any, reason: Any, properties: Any) -> None:
-        self.refuse(reason)
-        self.window = min(WINDOW, getattr(properties, "ReceiveMaximum", WINDOW))
-
-    def leave(self) -> None:
-        self.turn(0)
-        with contextlib.suppress(OSError):
-            self.link.send(bytes([paho.DISCONNECT, 0]))  # paho would close the socket before our buffer is sent
-
-    def refuse(self, *reasons: Any) -> None:
-        self.refusal = next((str(own) for own in reasons if own.is_failure), self.refusal)
-
-    def _sock_recv(self, bufsize: int) -> bytes:
-        if content := self.received.read(bufsize):
-            return content
-        raise BlockingIOError
-
-    def _sock_send(self, buf: bytes | bytearray) -> int:
-        self.unsent += buf
-        return len(buf)
-
-    def turn(self, timeout: float, *wakers: socket.socket) -> None:
-        """Writes what it can, waits for the broker or a waker, and handles all that has come."""
-        self._check(self.loop_misc() or self.loop_write())
-        with contextlib.suppress(BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
-            del self.unsent[: self.link.send(self.unsent) if self.unsent else 0]
-        if not (isinstance(self.link, ssl.SSLSocket) and self.link.pending()):
-            select.select([self.link, *wakers], [self.link] if self.unsent else [], [], timeout)
-        with contextlib.suppress(BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
-            if not (content := self.link.recv(READ_BYTES)):
-                raise ConnectionError("the broker closed the connection")
-            self.received = io.BytesIO(content)
-            while self.received.tell() < len(content):
-                self._check(self.loop_read())
-
-    def turn_until(self, is_done: Any) -> None:
-        until = time.monotonic() + TIMEOUT
-        while not is_done():
-            self.turn(0.1)
-            if time.monotonic() > until:
-                raise TimeoutError("the broker does not answer")
-
-    def _check(self, code: int) -> None:
-        if self.refusal or code:
-            raise ConnectionError(f"the broker refused: {self.refusal}" if self.refusal else paho.error_string(code))
 
 
 class Mqtt(Connector):
@@ -116,7 +53,6 @@ class Mqtt(Connector):
             session,
             None if is_new else not session,
             protocol=self.version,
-            manual_ack=True,
         )
         client.username_pw_set(self.address.user, self.address.password)
         client.max_inflight_messages_set(0)
@@ -141,7 +77,6 @@ class Mqtt(Connector):
     def listen(self, inlet: Inlet) -> None:
         """A message is acknowledged only once it is in the store."""
         address, (waker, bell) = self.address, socket.socketpair()
-        heard: list[paho.MQTTMessage] = []
         stored: deque[int] = deque()
         waker.setblocking(False)
         bell.setblocking(False)
@@ -158,7 +93,7 @@ class Mqtt(Connector):
                 inlet.ready()
 
         session = address.options.get("client") or f"sensilla{inlet.name}{address.key[:7]}"
-        opening = self._connected(session, on_message=lambda *seen: heard.append(seen[2]), on_subscribe=on_subscribe)
+        opening = self._connected(session, on_subscribe=on_subscribe)
         with waker, bell, opening as client:
             topic = (
                 f"{sparkplug.NAMESPACE}/{self.sparkplug[0]}/+/{[*self.sparkplug, '+'][1]}/#"
@@ -166,7 +101,7 @@ class Mqtt(Connector):
                 else address.filter("+")
             )
             client.subscribe(topic, 1)
-            due = 0.0
+            due, heard = 0.0, client.heard
             while not inlet.stopping.is_set():
                 # Waking for each message would cost more than deciding. But a broker that sends many at once may
                 # be holding more back, until it has our acknowledgements.
@@ -183,24 +118,24 @@ class Mqtt(Connector):
                 with contextlib.suppress(BlockingIOError):
                     waker.recv(4096)
                 while stored:
-                    client.ack(stored.popleft(), 1)
+                    client.acknowledge(stored.popleft())
                 client.turn(0.25, waker)
 
-    def _message(self, heard: paho.MQTTMessage, client: Client, inlet: Inlet, on_stored: Any) -> Message:
-        receipt, stored = (heard.mid, on_stored) if heard.qos else (None, None)
-        message = Message("", bytes(heard.payload), self.format, "", receipt, heard.dup, stored)
+    def _message(self, heard: Published, client: Client, inlet: Inlet, on_stored: Any) -> Message:
+        stored = None if heard.number is None else on_stored
+        message = Message("", heard.payload, self.format, "", heard.number, heard.is_duplicate, stored)
         # A retained message is an old one, sent again with each subscription.
-        if self.sparkplug and not heard.retain:
+        if self.sparkplug and not heard.is_retained:
             self._unpack(heard, message, client, inlet)
-        elif not heard.retain and (names := self.address.match(heard.topic)):
+        elif not heard.is_retained and (names := self.address.match(heard.topic)):
             message.device, message.channel = names
         else:
             message.payload, message.format = b"[]", ""
         return message
 
-    def _unpack(self, heard: paho.MQTTMessage, message: Message, client: Client, inlet: Inlet) -> None:
+    def _unpack(self, heard: Published, message: Message, client: Client, inlet: Inlet) -> None:
         try:
-            found = self.host.hear(heard.topic, bytes(heard.payload))
+            found = self.host.hear(heard.topic, heard.payload)
         except SensillaError as error:
             message.problem = str(error)
             return
@@ -227,6 +162,8 @@ class Mqtt(Connector):
             client.turn(0) if edge or not outgoing else None
             messages = self.encoded(outgoing)
             if edge:
+                while client.heard:
+                    edge.hear(client.heard.pop().payload)
                 escape = self.address.escape
                 messages = (
                     own for device, body in outgoing for own in edge.messages(escape(device), payloads.samples_in(body))
@@ -239,6 +176,5 @@ class Mqtt(Connector):
 
         with self._connected(will=edge.death if edge else None, on_publish=on_publish) as client:
             if edge:
-                client.on_message = lambda _, __, message: edge.hear(bytes(message.payload))
                 client.subscribe(edge.topic("NCMD"), 0)
             yield send

@@ -61,7 +61,7 @@ class Device:
     problem: str = ""
     decision: str = ""  # the last one's JSON
     alarms: dict[str, str] = field(default_factory=dict)  # each one's text and kind
-    recent: deque[int] = field(default_factory=lambda: deque(maxlen=REPEATS))  # digests of its messages
+    recent: dict[int, None] = field(default_factory=dict)  # digests of its last messages
 
 
 class Fleet:
@@ -178,7 +178,9 @@ class Fleet:
         device.seen, device.messages = now, device.messages + 1
         if payloads.opens(samples[0]):  # as each replay does, whose messages are those of the last
             device.recent.clear()
-        device.recent.append(digest)
+        device.recent[digest] = None
+        if len(device.recent) > REPEATS:
+            del device.recent[next(iter(device.recent))]
         touched[name] = None
 
     def _make_room(self, name: str, touched: dict[str, None]) -> None:
@@ -240,11 +242,11 @@ class Fleet:
             self._announce(device, NO_DATA)
             self._alarm(device, SILENT, "silence")
         for device in filter(None, map(self.devices.get, live.changed)):
-            findings = live.health.findings(live.tracks[device.name].slot)
+            findings = live.health.findings(live.tracks[device.name].slot) if device.name in live.tracks else {}
             for text in (findings.keys() ^ device.alarms.keys()) - {MODEL_ALARM, SILENT}:
                 self._alarm(device, text, findings.get(text))
         for name, problem in live.problems:
-            self.refuse(name, problem, self.devices[name].seen)
+            self.refuse(name, problem, self.devices[name].seen if name in self.devices else 0)
         for lane in self.lanes:
             lane.changed, lane.problems = set(), []
         self.counts += live.counts

@@ -213,7 +213,7 @@ class Lane:
         if track.joiner and track.joiner.rows:
             return False
         step = self._step(track)
-        if track.last is not None and step and not 0 <= table[0, -1] - track.last <= LOST_STEP * step:
+        if track.last is not None and step and not 0 <= table.item(0, -1) - track.last <= LOST_STEP * step:
             return False
         track.joiner = None
         return True

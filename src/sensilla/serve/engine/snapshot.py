@@ -2,17 +2,17 @@
 
 import io
 import json
-from collections import deque
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+from pydantic_core import to_json
 
 from sensilla.errors import SensillaError
 from sensilla.options import StreamOptions
 from sensilla.serve.engine.clocks import COUNTED
-from sensilla.serve.engine.fleet import REPEATS, Device, Fleet, Limits, Tick
+from sensilla.serve.engine.fleet import Device, Fleet, Limits, Tick
 from sensilla.serve.engine.history import PLACE
 from sensilla.serve.engine.lane import Lane
 from sensilla.serve.engine.shadow import Comparison
@@ -34,7 +34,7 @@ def entry(messages: list[Message], tick: Tick | None) -> bytes:
         )
         for own in messages
     ]
-    return b"".join([json.dumps([tick, heads]).encode(), b"\n", *(own.payload for own in messages)])
+    return b"".join([to_json([tick, heads]), b"\n", *(own.payload for own in messages)])
 
 
 def from_entry(content: bytes) -> tuple[list[Message], Tick | None]:
@@ -61,7 +61,10 @@ def checkpoint(fleet: Fleet) -> bytes:
             }
         )
         tails += [rows.astype("<f8").tobytes() for _, rows in saved.values()]
-    devices = [{name: getattr(own, name) for name in own.__slots__} for own in fleet.devices.values()]
+    devices = [
+        {name: getattr(own, name) for name in own.__slots__} | {"recent": list(own.recent)}
+        for own in fleet.devices.values()
+    ]
     about: dict[str, Any] = {
         "limits": fleet.limits,
         "lanes": lanes,
@@ -69,7 +72,7 @@ def checkpoint(fleet: Fleet) -> bytes:
         "receipts": list(fleet.receipts),
     }
     about |= {"comparison": asdict(fleet.comparison)}
-    return b"".join([json.dumps(about, default=list).encode(), b"\n", *tails])
+    return b"".join([json.dumps(about).encode(), b"\n", *tails])
 
 
 def from_checkpoint(content: bytes, model: Callable[[str], bytes]) -> Fleet:
@@ -83,7 +86,7 @@ def from_checkpoint(content: bytes, model: Callable[[str], bytes]) -> Fleet:
             )
     fleet = Fleet(lanes[0], Limits(*about["limits"]))
     fleet.shadow, fleet.comparison = next(iter(lanes[1:]), None), Comparison(**about["comparison"])
-    fleet.devices = {own["name"]: Device(**own | {"recent": deque(own["recent"], REPEATS)}) for own in about["devices"]}
+    fleet.devices = {own["name"]: Device(**own | {"recent": dict.fromkeys(own["recent"])}) for own in about["devices"]}
     fleet.receipts = dict.fromkeys(about["receipts"])
     return fleet
 
