@@ -23,6 +23,7 @@ from servers import Mosquitto, RabbitMq, assert_same, decided, event_loop, free_
 
 import sensilla
 from sensilla import SensillaError
+from sensilla.serve import connectors
 from sensilla.serve.payloads import sparkplug
 
 PLACES = ("start", "end")
@@ -92,6 +93,18 @@ def test_sparkplug_aliases_signs_and_rebirth():
     host.hear(topic.format("NBIRTH"), birth.SerializeToString())
     assert host.hear(topic.format("NDATA"), data) == sparkplug.Heard("n", [{"time": 1.0, "x": -2}])
     assert host.hear(topic.format("NDATA"), data[:-1] + b"\x05").lost == 3
+
+
+def test_each_sparkplug_connection_has_the_next_session_number(broker):
+    words = [program("mosquitto_sub"), "-h", "127.0.0.1", "-p", str(broker.port), "-c", "-i", "deaths", "-q", "1"]
+    words += ["-t", "spBv1.0/numbered/NDEATH/edge"]
+    subprocess.run([*words, "-E"], check=True)
+    node = connectors.of(f"{broker.url}/spBv1.0/numbered/edge", "to")
+    for _ in range(2):
+        with node.sending():
+            pass
+    deaths = subprocess.run([*words, "-C", "2", "-W", "9", "-F", "%x"], capture_output=True, text=True).stdout.split()
+    assert [sparkplug.Payload.FromString(bytes.fromhex(own)).metrics[0].long_value for own in deaths] == [0, 1]
 
 
 @pytest.mark.parametrize("version", ["3.1.1", "5"])

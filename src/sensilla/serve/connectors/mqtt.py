@@ -1,6 +1,7 @@
 """MQTT 3.1.1 and 5, with QoS 1 and a session that outlasts the connection."""
 
 import contextlib
+import itertools
 import socket
 import time
 from collections import deque
@@ -41,7 +42,7 @@ class Mqtt(Connector):
         if self.sparkplug is not None and len(self.sparkplug) < 1 + (role != "from"):
             raise SensillaError("for Sparkplug B, write spBv1.0/GROUP to listen and spBv1.0/GROUP/NODE to send.")
         self.needs_stamps |= bool(self.sparkplug)
-        self.host = sparkplug.Host()
+        self.host, self.connections = sparkplug.Host(), itertools.count()
 
     @contextlib.contextmanager
     def _connected(
@@ -150,7 +151,7 @@ class Mqtt(Connector):
 
     @contextlib.contextmanager
     def sending(self) -> Iterator[Send]:
-        edge = self.sparkplug and sparkplug.Edge(*self.sparkplug)
+        edge = sparkplug.Edge(self.sparkplug[0], self.sparkplug[1], next(self.connections)) if self.sparkplug else None
         unanswered: set[int] = set()
 
         def on_publish(client: Client, _: Any, number: int, reason: Any, __: Any) -> None:
@@ -163,7 +164,9 @@ class Mqtt(Connector):
             messages = self.encoded(outgoing)
             if edge:
                 while client.heard:
-                    edge.hear(client.heard.pop().payload)
+                    edge.hear((command := client.heard.pop(0)).payload)
+                    if command.number is not None:
+                        client.acknowledge(command.number)
                 escape = self.address.escape
                 messages = (
                     own for device, body in outgoing for own in edge.messages(escape(device), payloads.samples_in(body))
@@ -176,5 +179,5 @@ class Mqtt(Connector):
 
         with self._connected(will=edge.death if edge else None, on_publish=on_publish) as client:
             if edge:
-                client.subscribe(edge.topic("NCMD"), 0)
+                client.subscribe(edge.topic("NCMD"), 1)
             yield send

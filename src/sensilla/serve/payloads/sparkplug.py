@@ -20,7 +20,6 @@ FIELDS = {
 SIGNED_BITS = {1: 8, 2: 16, 3: 32, 4: 64}  # by data type: these travel as unsigned numbers
 INT64, DOUBLE, BOOLEAN, STRING = 4, 10, 11, 12
 TYPES, SLOTS = {bool: BOOLEAN, str: STRING}, {DOUBLE: "double_value", BOOLEAN: "boolean_value", STRING: "string_value"}
-SESSION = {"name": "bdSeq", "datatype": INT64, "long_value": 0}
 MOST_NODES, MOST_METRICS, REBIRTH_SECONDS = 10_000, 200_000, 5.0
 
 
@@ -107,8 +106,9 @@ def _value(metric: Any, datatype: int) -> Any:
 class Edge:
     """Gives topics and payloads, with a birth before any metric that is new."""
 
-    def __init__(self, group: str, node: str) -> None:
+    def __init__(self, group: str, node: str, connections: int) -> None:
         self.group, self.node, self.sequence = group, node, 0
+        self.session = {"name": "bdSeq", "datatype": INT64, "long_value": connections % 256}  # ties a death to a birth
         self.born: dict[str, dict[str, int]] | None = None
 
     def topic(self, kind: str, device: str = "") -> str:
@@ -116,7 +116,7 @@ class Edge:
 
     @property
     def death(self) -> tuple[str, bytes]:
-        return self.topic("NDEATH"), _stamped([SESSION]).SerializeToString()
+        return self.topic("NDEATH"), _stamped([self.session]).SerializeToString()
 
     def hear(self, command: bytes) -> None:
         with contextlib.suppress(DecodeError):
@@ -128,7 +128,7 @@ class Edge:
         if self.born is None:
             self.born, self.sequence = {}, 0
             found.append(
-                self._next("NBIRTH", "", [SESSION, {"name": REBIRTH, "datatype": BOOLEAN, "boolean_value": False}])
+                self._next("NBIRTH", "", [self.session, {"name": REBIRTH, "datatype": BOOLEAN, "boolean_value": False}])
             )
         readings = [(name, own, sample) for sample in samples for name, own in scalars(sample).items()]
         before = self.born.get(device, {})
