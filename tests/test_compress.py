@@ -15,7 +15,8 @@ import sensilla
 from sensilla import SensillaError
 from sensilla.compress import int8, structure
 from sensilla.export.onnx import check_parity
-from sensilla.networks import Shape, blueprint
+from sensilla.networks import Shape
+from sensilla.networks.blueprints import blueprint
 from sensilla.networks.compact import shaped_like
 from sensilla.objectives.model import Member
 from sensilla.tasks import TASKS

@@ -15,8 +15,9 @@ from torch import nn
 import sensilla
 from sensilla import SensillaError
 from sensilla.data.windows import Windows
-from sensilla.networks import Shape, blueprints
+from sensilla.networks import Shape
 from sensilla.networks.blocks import MaxOfThree
+from sensilla.networks.blueprints import blueprints
 from sensilla.objectives.model import Member
 from sensilla.training import gradient, hardware
 from sensilla.training.augment import Augmentation, find_triads
@@ -132,10 +133,10 @@ print(report["examples"], re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status
 
 
 def test_early_stopping_goes_back_to_the_last_good_weights():
-    layer, stopping, stops = nn.Linear(1, 1), gradient.EarlyStopping(), []
+    layer, stopping, stops = nn.Linear(1, 1), gradient.Progress(), []
     for step, loss in enumerate([1.0, 0.5, 0.52, 0.9, 1.0, float("nan"), 1.2]):
         nn.init.constant_(layer.bias, step)
-        stops.append(stopping.should_stop(layer, loss))
+        stops.append(stopping.should_stop(layer, loss, 1.2, 0.02))
     assert stops == [False] * 6 + [True] and stopping.kept["bias"].item() == 2
 
 

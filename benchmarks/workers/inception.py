@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 import sensilla
-from sensilla.networks import blueprints
+from sensilla.networks.blueprints import blueprints
 from sensilla.options import FitOptions
 from sensilla.workflow.prepare import Prepared, prepare
 from sensilla.workflow.train import train

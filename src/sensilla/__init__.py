@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 # ONNX Runtime reads this once, as it is imported; its API call for the same comes too late.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", DISABLE_SAFETENSORS_CONVERSION="1")
+os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", DISABLE_SAFETENSORS_CONVERSION="1", RAY_USAGE_STATS_ENABLED="0")
 
 from sensilla.errors import SensillaError
 from sensilla.version import VERSION

@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 
 from sensilla.budget import Deadline
 from sensilla.data.recordings import Data
+from sensilla.data.spec import WindowSpec
 from sensilla.errors import in_full
 from sensilla.formats import read as reader
 from sensilla.machine import rare_collections
 from sensilla.options import (
+    BatchOptions,
     CompressOptions,
     ExportOptions,
     FitOptions,
@@ -66,8 +68,16 @@ class Model:
 
     def predict_chunks(self, data: Any, events: bool = False, **options: Any) -> Iterator[pl.DataFrame]:
         """The rows of `predict` a few at a time, for answers that would not fit in memory."""
-        given = PredictOptions.of(options)
-        return self.predictor.predict(*self.predictor.read(data, given), bool(given.hop), events)
+        given = BatchOptions.of(options)
+        return self.answers(*self.predictor.read(data, given.narrowed(PredictOptions)), given, events)
+
+    def answers(self, data: Data, spec: WindowSpec, options: BatchOptions, events: bool) -> Iterator[pl.DataFrame]:
+        """`predict_chunks`, for data that the predictor has read."""
+        if not options.cluster:
+            return self.predictor.predict(data, spec, bool(options.hop), events)
+        from sensilla.cluster import ray_data
+
+        return ray_data.predict(self.predictor, options.cluster, data, spec, bool(options.hop), events)
 
     def run(self, array: NDArray[Any]) -> Outputs:
         """The graph's outputs for an array, as arrays: `predict` without the cost of a frame."""
@@ -145,14 +155,17 @@ def fit(data: Any, **options: Any) -> Model:
 def fit_model(data: Any, keywords: dict[str, Any], hold_out: bool = True, spent: float = 0.0) -> Model:
     """`fit`, for callers that keep no test side or have already `spent` some of the budget."""
     keywords = dict(keywords)
-    module = None if isinstance(keywords.get("network", ""), str) else keywords.pop("network")
+    module = keywords.pop("network") if callable(keywords.get("network")) else None
     test_source = keywords.pop("test_data", None)
     options = FitOptions.of(keywords)
     deadline = _deadline(options, spent)
     with rare_collections(), in_full():
-        from sensilla.workflow import fit as workflow  # brings torch in, on the budget's clock
+        from sensilla.cluster import sites  # brings torch in, on the budget's clock
+        from sensilla.search.flow import answer
+        from sensilla.workflow.fit import ask
 
-        return Model(*workflow.fit(data, options, deadline, module, test_source, hold_out))
+        with sites.opened(options) as (site, runner):
+            return Model(*answer(ask(data, options, module, test_source, hold_out), deadline, site, runner))
 
 
 def compress_model(model: Model, data: Any, keywords: dict[str, Any], spent: float = 0.0) -> Model:

@@ -16,8 +16,8 @@ def entries(kind: str) -> list[dict[str, Any]]:
 
 
 def _of_network(name: str) -> dict[str, Any]:
-    from sensilla import networks
+    from sensilla.networks.blueprints import defaults, encoders, suits
     from sensilla.objectives import OBJECTIVES
 
-    settings = {key: value for own in networks.encoders(name)[::-1] for key, value in networks.defaults(own).items()}
-    return {"settings": settings, "tasks": [part.name for part in OBJECTIVES if networks.suits(name, part.value.forms)]}
+    settings = {key: value for own in encoders(name)[::-1] for key, value in defaults(own).items()}
+    return {"settings": settings, "tasks": [part.name for part in OBJECTIVES if suits(name, part.value.forms)]}

@@ -11,7 +11,8 @@ from torch import Tensor
 from sensilla import api
 from sensilla.data.grid import Grid
 from sensilla.export.onnx import check_parity
-from sensilla.networks import NETWORKS, encoders, suits
+from sensilla.networks import NETWORKS
+from sensilla.networks.blueprints import parsed, suits
 from sensilla.objectives import OBJECTIVES
 from sensilla.objectives.model import Ensemble
 from sensilla.options import PredictOptions
@@ -40,8 +41,8 @@ def combinations() -> Iterator[dict[str, str]]:
 
 
 def _task_for(network: str) -> str:
-    """One name with several encoders is made for levels, which the exercise of `classify` does not have."""
-    tasks = PREFERRED_TASKS[len(encoders(network)) > 1 :]
+    """A linear map of levels cannot tell the rhythms apart in the exercise of `classify`."""
+    tasks = PREFERRED_TASKS[network == "linear" :]
     return next(task for task in tasks if suits(network, OBJECTIVES[task].value.forms))
 
 
@@ -52,7 +53,8 @@ def check_all() -> None:
 
 def check(task: str | None = None, network: str | None = None, strategy: str = PLAIN["strategy"]) -> None:
     """Raises `ConformanceError` unless it learns, saves, loads, agrees with its graph and does what it declares."""
-    task = task or _task_for((network or PLAIN["network"]).partition(":")[0])
+    name, settings = parsed(network or PLAIN["network"])
+    task = task or _task_for(name)
     network = network or (PLAIN["network"] if task == PLAIN["task"] else "auto")
     rng = np.random.default_rng(0)
     data, options = TASKS[task].value.exercise(rng)
@@ -76,9 +78,9 @@ def check(task: str | None = None, network: str | None = None, strategy: str = P
     # Streaming is proved on a longer signal than one window, and so only where members take the signal as it is.
     longer = torch.from_numpy(grid.signals.values[: 8 * spec.window].T[np.newaxis])
     inputs = ensemble.front(ensemble.scaling(longer if spec.is_plain else torch.from_numpy(windows[:1])))
-    for claim in NETWORKS[network.partition(":")[0]].supports:
+    for claim in NETWORKS[parsed(network)[0]].supports:
         _require(claim in PROOFS, f"it declares {claim!r}, which is not one of {', '.join(PROOFS)}")
-        if claim != "streams" or spec.is_plain:
+        if claim != "streams" or (spec.is_plain and "front" not in settings):
             PROOFS[claim](ensemble, inputs, spec.window)
 
 

@@ -5,9 +5,13 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+CORES = "SENSILLA_CORES"
+
 
 def cores() -> int:
-    """The cores that this process may use."""
+    """The cores that this process may use. A worker of a team is told its share."""
+    if share := os.environ.get(CORES):
+        return int(share)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

@@ -38,6 +38,10 @@ def _listed(value: Any) -> Any:
     return [_path_as_text(item) for item in items]
 
 
+def _are_names(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(own, str) for own in value)
+
+
 def _path_as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
@@ -78,6 +82,9 @@ def alarm_rate(text: str) -> tuple[float, bool]:
 
 Names = Annotated[str | None, BeforeValidator(joined)]
 Repeated = Annotated[list[str], BeforeValidator(_listed)]
+Networks = Annotated[str, BeforeValidator(lambda own: ",".join(own) if _are_names(own) else own)]
+Word = Annotated[str | None, BeforeValidator(lambda own: own and str(own).strip().lower().replace("-", "_"))]
+CLUSTER = "The address of a Ray cluster to work on, as HOST:PORT or auto."
 File = Annotated[str | None, BeforeValidator(_path_as_text)]
 
 
@@ -141,12 +148,18 @@ def option_error(error: ValidationError, known: list[str]) -> SensillaError:
 
 
 class PredictOptions(ReadOptions):
-    """How to run a model over data. Reading options replace those that the model remembers."""
+    """How to cut data for a model. Reading options replace those that the model remembers."""
 
     hop: str | None = _option("The step between windows: samples, or a duration such as 1s.")
     at: str | None = _option("A SQL condition for the instants to classify, such as heartbeats.")
     machine: str | None = _option("For a model fitted with --per: whose data this is, if no column says.")
     remaining: File = _option("For rul: a file or a column with the life left after each series' last row.")
+
+
+class BatchOptions(PredictOptions):
+    """How to run a model over data. Reading options replace those that the model remembers."""
+
+    cluster: str | None = _option(CLUSTER)
 
 
 class StreamOptions(PredictOptions):
@@ -163,11 +176,18 @@ class LearnOptions(PredictOptions):
     valid: str | None = _option("A SQL condition for the rows to validate on. Default: each fold in turn.")
     train: str | None = _option("A SQL condition for the rows to learn from. Default: the rest.")
     budget: str | None = _option("A cap on the whole command, such as 30s or 5m.")
-    device: str | None = _option("cpu, cuda, cuda:1 or mps. Default: the best one.")
+    device: str | None = _option(
+        "cpu, cuda, cuda:1 or mps; for fit, also several: cuda:0,cuda:1. Default: the best one."
+    )
     seed: int = _option("Without --budget, the same seed gives the same model.", 0, ge=0, lt=2**32)
 
 
-class FitOptions(LearnOptions):
+class Limits(LearnOptions):
+    max_size: str | None = _option("The most that the graph with its weights may take, such as 64kB.")
+    max_latency: str | None = _option("The most that one window may take on one core here, such as 50us.")
+
+
+class FitOptions(Limits):
     """What to learn, and how."""
 
     window: str | None = _option("The length of one example: samples, or a duration such as 2.5s.")
@@ -181,9 +201,26 @@ class FitOptions(LearnOptions):
     false_alarms: str | None = _option("Sets the alarm threshold: a share such as 1%, or a count such as 2/day.")
     positive: str | None = _option("The class that should raise an alarm.")
     refit: bool = _option("After scoring, train again on everything.", False)
-    network: str = _option("A name from 'sensilla list networks', with settings: cnn:width=48.", "auto")
+    network: Networks = _option(
+        "A name from 'sensilla list networks', with settings: cnn:width=48. Several, as a,b,c, are compared.", "auto"
+    )
+    folds: int | None = _option("Cross-validate by group, with this many folds.", ge=2, le=100)
+    search: bool = _option("Search networks, shapes, windows and training settings, within --budget.", False)
+    trials: int | None = _option("The most trials of a search. Default: 20, or as many as --budget allows.", gt=0)
     strategy: str = _option("A name from 'sensilla list strategies'.", "supervised")
     epochs: float | None = _option("Passes over the training data. Default: set by the network.", gt=0, le=1e6)
+    optimiser: Word = _option("adamw, adam, nadam, rmsprop, adagrad or sgd. Default: adamw.")
+    schedule: Word = _option("How the learning rate falls: linear, cosine, exponential, step or constant.")
+    learning_rate: float | None = _option("Its peak. Default: set by the network.", gt=0, le=100)
+    weight_decay: float | None = _option("Default: set by the network.", ge=0, le=100)
+    batch: int | None = _option("Examples in a step. Default: set by the network.", ge=2, le=2**16)
+    loss: Word = _option("For classes: cross_entropy, focal or weighted. For quantities: squared, absolute or huber.")
+    logs: File = _option("A folder for TensorBoard's logs.")
+    checkpoints: File = _option(
+        "A folder from which a killed fit goes on. Default: the model's name with .checkpoints."
+    )
+    checkpoint_every: str = _option("The time between checkpoints.", "30s")
+    cluster: str | None = _option(CLUSTER)
 
 
 def _usual_share(value: Any) -> Any:
@@ -196,7 +233,7 @@ Share = Annotated[float | None, BeforeValidator(_usual_share)]
 MAX_DROP = _option("The most that a score may lose: points of a share, or a share of an error.", "3%")
 
 
-class CompressOptions(LearnOptions):
+class CompressOptions(Limits):
     """How to make a model smaller. With no method, the limits choose; with neither, it is --int8."""
 
     int8: bool = _option("Round to 8 bits, with training where that loses too much.", False)
@@ -205,8 +242,6 @@ class CompressOptions(LearnOptions):
     tensor_train: Share = _option("The same, as tensor trains.", gt=0, lt=1)
     distill: bool = _option("Teach one small network to answer as the model does.", False)
     network: str | None = _option("The network to distil into, such as cnn:width=16.")
-    max_size: str | None = _option("The most that the graph with its weights may take, such as 64kB.")
-    max_latency: str | None = _option("The most that one window may take on one core here, such as 50us.")
     max_drop: str = MAX_DROP
     effort: float = _option("A factor on the steps of training.", 1.0, gt=0, le=1000)
 

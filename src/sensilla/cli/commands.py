@@ -14,6 +14,7 @@ from sensilla.cli.show import result, say
 from sensilla.errors import SensillaError, count
 from sensilla.files import check_writable, replacing
 from sensilla.options import (
+    BatchOptions,
     CompressOptions,
     ExportOptions,
     FitOptions,
@@ -84,6 +85,7 @@ def fit(
     started = time.process_time()  # starting Python counts towards --budget too
     keywords, own = _settings(config, options, data=data, json=json, output=output)
     path, page = _model_paths(own["output"])
+    keywords.setdefault("checkpoints", path.with_name(f"{path.name.removesuffix('.sensilla')}.checkpoints"))
 
     from sensilla.api import fit_model
 
@@ -101,7 +103,7 @@ def predict(
     events: Annotated[
         bool | None, Parameter(help="Merge runs of one decision into a start, an end and a duration.")
     ] = None,
-    options: Annotated[PredictOptions | None, Flat] = None,
+    options: Annotated[BatchOptions | None, Flat] = None,
     json: Json = None,
     config: Config = None,
 ) -> None:
@@ -112,12 +114,12 @@ def predict(
     path = own["output"] and Path(own["output"])
     if path:
         writer.check_destination(path)
-    predictor = sensilla.load(model).predictor
-    recordings, spec = predictor.read(own["data"], PredictOptions.of(keywords))
+    loaded, given = sensilla.load(model), BatchOptions.of(keywords)
+    recordings, spec = loaded.predictor.read(own["data"], given.narrowed(PredictOptions))
     sources = [name for name in [*own["data"], *recordings.short_files] if os.path.exists(name)]
     if path and path.exists() and any(map(path.samefile, sources)):
         raise SensillaError(f"-o {path} is one of the data files, which would be lost. Choose another name.")
-    answers = predictor.predict(recordings, spec, bool(keywords.get("hop")), bool(own["events"]))
+    answers = loaded.answers(recordings, spec, given, bool(own["events"]))
     if path:
         writer.write(answers, path)
     else:

@@ -8,13 +8,14 @@ import torch
 
 from sensilla.budget import Deadline
 from sensilla.compress.lessons import Lessons
-from sensilla.compress.limits import Cost, candidates
+from sensilla.compress.limits import candidates
 from sensilla.compress.mixes import Workshop
 from sensilla.errors import SensillaError
 from sensilla.objectives import OBJECTIVES
 from sensilla.options import CompressOptions
 from sensilla.progress import stage
 from sensilla.report import Report
+from sensilla.runtime.cost import Cost
 from sensilla.runtime.predictor import Predictor
 from sensilla.training import hardware
 from sensilla.workflow import change
@@ -32,14 +33,14 @@ def compress(
     original: Predictor, report: Report, source: Any, options: CompressOptions, deadline: Deadline, test_source: Any
 ) -> tuple[Predictor, Report]:
     limit, most, rng = Cost.allowed(options), change.allowed(options.max_drop), np.random.default_rng(options.seed)
-    hardware.choose_device(options.device)
+    device = hardware.choose_device(options.device)
     manifest, ensemble = original.file.manifest, restore(original)
     with stage("Reading"):
         prepared = resume(original, source, options, test_source)
     assert prepared.test is not None
     with torch.random.fork_rng(), hardware.threads(1):
         torch.manual_seed(options.seed)
-        job, _ = new_job(prepared, options.device, scaling=ensemble.scaling)
+        job, _ = new_job(prepared, device, scaling=ensemble.scaling)
         held = held_out(job, rng, perturbed=prepared.shares_recordings)
         job = replace(job, augmentation=job.augmentation and job.augmentation.at(report["augmentations"]))
         names = OBJECTIVES[manifest.task].value(original.task, original.spec).output_names

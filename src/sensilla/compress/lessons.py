@@ -111,6 +111,7 @@ class Lessons:
             scaling=nn.Identity(),  # type: ignore[arg-type]
             augmentation=None,
             epochs=None,
+            is_first=False,
         )
         held = HeldOut(index, self.inputs[index].to(job.device), taught[index].to(job.device), self.fold[index])
         member.encoder.recipe = replace(

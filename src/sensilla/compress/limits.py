@@ -1,10 +1,8 @@
 """Which mixes to try: the one that was asked for, or the mildest of each kind that keeps within the limits."""
 
 import bisect
-import re
-import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -12,47 +10,16 @@ from torch import nn
 
 from sensilla.compress import int8
 from sensilla.compress.mixes import Mix, Workshop
-from sensilla.data.examples import SIGNAL
 from sensilla.errors import SensillaError
 from sensilla.export.onnx import to_onnx
-from sensilla.networks import Blueprint, blueprints, suits
-from sensilla.options import CompressOptions, seconds
+from sensilla.networks.blueprints import Blueprint, blueprints, suits
+from sensilla.options import CompressOptions
+from sensilla.runtime.cost import UNLIMITED, Cost
 from sensilla.runtime.graph import Graph
 
 SHARES = (0.3, 0.5, 0.65, 0.75, 0.85)
 WIDTHS = (1, 0.875, 0.75, 0.625, 0.5, 0.375, 0.25, 0.125, 0.0625)
-BYTES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
-TIMING_SECONDS, SPARE_TIME, SPARE_BYTES = 0.15, 1.1, 200
-
-
-@dataclass(frozen=True)
-class Cost:
-    size: float  # of the graph, in bytes
-    latency: float  # of one window on one core, in seconds
-
-    @classmethod
-    def of(cls, graph: Graph) -> "Cost":
-        window = {SIGNAL: np.zeros((1, *graph.shapes[SIGNAL]), np.float32)}
-        times: list[float] = []
-        while sum(times) < TIMING_SECONDS or len(times) < 5:
-            start = time.perf_counter()
-            graph(window)
-            times.append(time.perf_counter() - start)
-        return cls(len(graph.content), float(np.median(times)))
-
-    @classmethod
-    def allowed(cls, options: CompressOptions) -> "Cost":
-        size = re.fullmatch(r"\s*(\d+\.?\d*)\s*([kmg]i?|)b?\s*", (options.max_size or "").lower())
-        if options.max_size and not size:
-            raise SensillaError(f"--max-size {options.max_size!r} is not a size. Write it like 64kB or 1.5MB.")
-        latency = seconds(options.max_latency, "--max-latency") if options.max_latency else np.inf
-        return cls(float(size[1]) * BYTES[size[2]] if size else np.inf, latency)
-
-    def within(self, limit: "Cost") -> bool:
-        return self.size <= limit.size and self.latency <= limit.latency
-
-    def __str__(self) -> str:
-        return f"{self.size / 1e3:,.1f} kB and {self.latency * 1e6:,.0f} µs"
+SPARE_TIME, SPARE_BYTES = 1.1, 200
 
 
 def candidates(shop: Workshop, options: CompressOptions, limit: Cost) -> list[Mix]:
@@ -76,7 +43,7 @@ def candidates(shop: Workshop, options: CompressOptions, limit: Cost) -> list[Mi
         return Cost(own.size + SPARE_BYTES, own.latency * SPARE_TIME).within(limit)
 
     shop.sketch(asked)
-    if limit == Cost(np.inf, np.inf):
+    if limit == UNLIMITED:
         return [asked if asked.words else Mix(int8=True)]
     base = replace(asked, int8=asked.int8 or limit.size < np.inf)
     if own := next((mix for mix in (asked, base) if fits(mix)), None):

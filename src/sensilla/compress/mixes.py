@@ -12,7 +12,7 @@ from sensilla.budget import Deadline
 from sensilla.compress import int8, structure
 from sensilla.compress.lessons import Lessons
 from sensilla.errors import SensillaError
-from sensilla.networks import Blueprint
+from sensilla.networks.blueprints import Blueprint, spelt
 from sensilla.networks.compact import thaw
 from sensilla.objectives.model import Ensemble, Member
 from sensilla.progress import stage
@@ -43,8 +43,7 @@ class Mix:
     @property
     def words(self) -> list[str]:
         """As options that would ask for it."""
-        settings = ",".join(f"{key}={own}" for key, own in self.student.settings.items()) if self.student else ""
-        words = [f"--distill --network {self.student.name}:{settings}".removesuffix(":")] if self.student else []
+        words = [f"--distill --network {spelt(self.student.name, self.student.settings)}"] if self.student else []
         words += [f"--{name.replace('_', '-')} {share:g}" for name, share in self.shares.items()]
         return words + ["--int8"] * self.int8
 

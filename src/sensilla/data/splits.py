@@ -71,18 +71,20 @@ def draw_test(pool: Pool, rng: np.random.Generator, fewest: int = 1) -> tuple[Po
     return replace(pool, side=np.where(free & np.isin(units, drawn), TEST, pool.side)), by
 
 
-def draw_folds(pool: Pool, rng: np.random.Generator) -> tuple[Pool, Unit]:
+def draw_folds(
+    pool: Pool, rng: np.random.Generator, count: int = FOLDS, insist_on_groups: bool = False
+) -> tuple[Pool, Unit]:
     """Validation folds for the training side. A unit that alone holds a class is never held out."""
     free = pool.side == TRAIN
-    by = _largest_unit(pool, free, insist_on_groups=False)
+    by = _largest_unit(pool, free, insist_on_groups)
     if by == "time":
-        return _moved(pool, _by_time(pool, free, FOLDS)), by
+        return _moved(pool, _by_time(pool, free, count)), by
     units = pool.units(by)
     members, holds = _membership(units, pool.stratum, free)
     order, _ = _shuffled_by_stratum(holds, rng)
     order = order[~holds[order][:, holds.sum(axis=0) == 1].any(axis=1)]
     fold = np.full(units.max() + 1, TRAIN, np.int8)
-    fold[members[order]] = np.arange(len(order)) % FOLDS
+    fold[members[order]] = np.arange(len(order)) % count
     return replace(pool, side=np.where(free, fold[units], pool.side)), by
 
 

@@ -49,6 +49,16 @@ class Windows:
     def part(self, offset: int, length: int) -> "Windows":
         return replace(self, start=self.start + offset, length=length, unheld=max(0, self.unheld - offset))
 
+    def detached(self, whole: bool) -> "Windows":
+        """The same windows, or whole cases, with only the samples that they need."""
+        first, end = self.low.min(), self.high.max()
+        if not whole:
+            first, end = max(first, self.start.min() - self.length), min(end, self.start.max() + 2 * self.length)
+        low, high = (own.clip(first, end) - first for own in (self.low, self.high))
+        missing = None if self.missing is None else np.array(self.missing[first:end])
+        values = np.array(self.values[first:end])
+        return replace(self, values=values, missing=missing, start=self.start - first, low=low, high=high)
+
     def gather(self, index: Ints | slice, shift: Ints | int = 0, length: int | None = None) -> Floats:
         """[example, channel, time]. Unless it pads, a short case repeats, and past the bounds the edge holds."""
         low, size = self.low[index, None], (self.high[index] - self.low[index])[:, None]

@@ -13,3 +13,6 @@ MEMBERS = {
     "around": ("tcn",),
 }
 NETWORKS.add("auto", Blend(MEMBERS), "A few quick networks that suit the task, weighed on held-out data.", ("streams",))
+
+# What a search tries first, of those that suit the task.
+PROMISING = ("auto", "cnn", "resnext", "mobilenet", "gru", "tcn", "mlp", "patchtst", "conv_autoencoder")

@@ -5,12 +5,18 @@ Series run as images one pixel high, with channels last: on a CPU that trains fa
 
 import itertools
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
+Width = Annotated[int, Field(ge=1, le=4096)]
+Depth = Annotated[int, Field(ge=1, le=24)]
+Kernel = Annotated[int, Field(ge=1, le=511)]
+Patch = Annotated[int, Field(ge=0, le=4096)]
+Share = Annotated[float, Field(ge=0, le=0.9)]
 NEIGHBOURS = [(slice(1, None), slice(None, -1)), (slice(None, -1), slice(1, None))]
 
 
@@ -20,9 +26,16 @@ def as_image(signal: Tensor) -> Tensor:
 
 
 def conv(
-    inputs: int, outputs: int, kernel: int, stride: int = 1, padding: int = 0, dilation: int = 1, bias: bool = False
+    inputs: int,
+    outputs: int,
+    kernel: int,
+    stride: int = 1,
+    padding: int = 0,
+    dilation: int = 1,
+    bias: bool = False,
+    groups: int = 1,
 ) -> nn.Conv2d:
-    layer = nn.Conv2d(inputs, outputs, (1, kernel), (1, stride), (0, padding), (1, dilation), bias=bias)
+    layer = nn.Conv2d(inputs, outputs, (1, kernel), (1, stride), (0, padding), (1, dilation), groups, bias)
     layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
     return layer
 
@@ -59,19 +72,43 @@ class _ShiftedMax(torch.autograd.Function):
         return result
 
 
-class Dropout(nn.Module):
-    """With a generator of its own: members train side by side, and would draw from torch's in any order."""
+class Chance(nn.Module):
+    """A generator of its own: members train side by side, and would draw from torch's in any order."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.rng = np.random.default_rng(int(torch.randint(2**62, ())))
+
+    def uniform(self, like: Tensor) -> Tensor:
+        return torch.from_numpy(self.rng.random(like.shape, np.float32)).to(like.device)
+
+    def normal(self, like: Tensor) -> Tensor:
+        return torch.from_numpy(self.rng.standard_normal(like.shape, np.float32)).to(like.device)
+
+
+class Dropout(Chance):
     def __init__(self, share: float) -> None:
         super().__init__()
-        self.share, self.rng = share, np.random.default_rng(int(torch.randint(2**62, ())))
+        self.share = share
 
     def forward(self, values: Tensor) -> Tensor:
         if not (self.training and self.share):
             return values
-        draws = np.frombuffer(self.rng.bytes(values.numel()), np.uint8).reshape(values.shape)
+        draws = np.frombuffer(self.rng.bytes(values.numel()), np.uint8)
         kept = torch.from_numpy(draws >= round(256 * self.share)).to(values.device)
+        kept = kept.view(values.shape) if values.ndim < 4 else kept.view(values.movedim(1, 3).shape).movedim(3, 1)
         return values * kept * (256 / (256 - round(256 * self.share)))
+
+
+def stretched(image: Tensor, length: int) -> Tensor:
+    """Each step repeated, to this length."""
+    return image.movedim(1, 3)[:, :, torch.arange(length, device=image.device) * image.shape[3] // length].movedim(3, 1)
+
+
+def halved_kernels(kernel: int) -> list[int]:
+    """Three odd sizes, each about half the last."""
+    halves = [(kernel + 1) // 2**level for level in range(3)]
+    return [max(1, size - 1 + size % 2) for size in halves]
 
 
 def recent_means(length: int, most: int) -> Tensor:

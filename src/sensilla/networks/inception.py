@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from sensilla.networks import NETWORKS, Encoder, Shape, Track
-from sensilla.networks.blocks import MaxOfThree, as_image, conv
+from sensilla.networks.blocks import MaxOfThree, as_image, conv, halved_kernels
 
 MODULES_PER_SHORTCUT = 3
 
@@ -16,17 +16,16 @@ class InceptionModule(nn.Module):
     def __init__(self, inputs: int, filters: int, kernel: int) -> None:
         super().__init__()
         self.bottleneck = conv(inputs, filters, 1) if inputs > 1 else nn.Identity()
-        halves = [(kernel + 1) // 2**level for level in range(3)]
-        sizes = [max(1, size - 1 + size % 2) for size in halves]
         self.convs = nn.ModuleList(
-            conv(filters if inputs > 1 else 1, filters, size, padding=size // 2) for size in sizes
+            conv(filters if inputs > 1 else 1, filters, size, padding=size // 2) for size in halved_kernels(kernel)
         )
         self.pooled = nn.Sequential(MaxOfThree(), conv(inputs, filters, 1))
-        self.norm = nn.BatchNorm2d(4 * filters)
+        self.norm, self.activation = nn.BatchNorm2d(4 * filters), nn.ReLU(inplace=True)
 
     def forward(self, image: Tensor) -> Tensor:
         narrow = self.bottleneck(image)
-        return self.norm(torch.cat([*(layer(narrow) for layer in self.convs), self.pooled(image)], dim=1)).relu_()
+        joined = torch.cat([*(layer(narrow) for layer in self.convs), self.pooled(image)], dim=1)
+        return self.activation(self.norm(joined))
 
 
 @NETWORKS.register("inception", supports=("differentiable",))
@@ -36,6 +35,8 @@ class Inception(Encoder):
     Ismail Fawaz et al., "InceptionTime: Finding AlexNet for Time Series Classification", 2020.
     This is one network of the paper's five.
     """
+
+    forms = ("window", "table", "forecast", "around")
 
     def __init__(
         self,
@@ -54,12 +55,12 @@ class Inception(Encoder):
             for width in inputs[: depth - MODULES_PER_SHORTCUT + 1 : MODULES_PER_SHORTCUT]
             if depth >= MODULES_PER_SHORTCUT
         )
-        self.tracks = [Track(4 * filters, ("mean",))]
+        self.activation, self.tracks = nn.ReLU(inplace=True), [Track(4 * filters, ("mean",))]
 
     def forward(self, signal: Tensor) -> list[Tensor]:
         image = skipped = as_image(signal)
         for number, module in enumerate(self.stack, 1):
             image = module(image)
             if number % MODULES_PER_SHORTCUT == 0:
-                image = skipped = (image + self.shortcuts[number // MODULES_PER_SHORTCUT - 1](skipped)).relu_()
+                image = skipped = self.activation(image + self.shortcuts[number // MODULES_PER_SHORTCUT - 1](skipped))
         return [image]

@@ -1,21 +1,32 @@
 """Multi-layer perceptrons."""
 
-from typing import Annotated
-
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
 from sensilla.networks import NETWORKS, Encoder, Recipe, Shape, Track, Variants
-from sensilla.networks.blocks import Dropout, recent_means, spread_of
+from sensilla.networks.blocks import Depth, Dropout, Share, Width, recent_means, spread_of
 
-Width = Annotated[int, Field(ge=1, le=4096)]
-Share = Annotated[float, Field(ge=0, le=0.9)]
 SPANS, BINS = 8, 8
 
 
 def _layers(inputs: int, width: int, dropout: float) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, width), nn.SiLU(), Dropout(dropout), nn.Linear(width, width), nn.SiLU())
+
+
+class OnSamples(Encoder):
+    """On the samples themselves, as the baseline of Wang, Yan and Oates (2017)."""
+
+    forms = ("pattern",)
+    recipe = Recipe(learning_rate=3e-3, weight_decay=0.3, epochs=100, steps=(400, 2500))
+
+    def __init__(self, shape: Shape, width: Width = 256, depth: Depth = 3, dropout: Share = 0.1) -> None:
+        super().__init__()
+        self.layers, self.tracks = nn.Sequential(nn.Flatten()), [Track(width, ("mean",))]
+        for inputs in [shape.channels * shape.window] + [width] * (depth - 1):
+            self.layers.extend([Dropout(dropout), nn.Linear(inputs, width), nn.ReLU(inplace=True)])
+
+    def forward(self, signal: Tensor) -> list[Tensor]:
+        return [self.layers(signal).unsqueeze(2)]
 
 
 class OnTrends(Encoder):
@@ -108,7 +119,7 @@ class OnPast(Encoder):
 
 NETWORKS.add(
     "mlp",
-    Variants((OnTrends, OnRows, OnPast)),
-    "A small perceptron on recent levels, on a table's row, or on a channel's own past.",
+    Variants((OnSamples, OnTrends, OnRows, OnPast)),
+    "A small perceptron on the samples, on recent levels, on a table's row, or on a channel's own past.",
     supports=("differentiable",),
 )

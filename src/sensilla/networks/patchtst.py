@@ -7,32 +7,8 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from sensilla.networks import NETWORKS, Encoder, Recipe, Shape, Track
-from sensilla.networks.blocks import Dropout, patches, spread_of
-
-HEADS = 4
-
-
-class Layer(nn.Module):
-    """With batch normalisation, which the paper finds better than layer normalisation for series."""
-
-    def __init__(self, width: int, dropout: float) -> None:
-        super().__init__()
-        self.project, self.merge = nn.Linear(width, 3 * width), nn.Linear(width, width)
-        self.feed = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
-        self.norms, self.dropout = nn.ModuleList(nn.BatchNorm1d(width) for _ in range(2)), Dropout(dropout)
-
-    def _attended(self, tokens: Tensor) -> Tensor:
-        query, key, value = self.project(tokens).unflatten(2, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
-        weights = (query @ key.mT * query.shape[-1] ** -0.5).softmax(dim=-1)
-        return self.merge((weights @ value).transpose(1, 2).flatten(2))
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        tokens = _normalised(self.norms[0], tokens + self.dropout(self._attended(tokens)))
-        return _normalised(self.norms[1], tokens + self.dropout(self.feed(tokens)))
-
-
-def _normalised(norm: nn.Module, tokens: Tensor) -> Tensor:
-    return norm(tokens.flatten(end_dim=1)).view(tokens.shape)
+from sensilla.networks.blocks import Depth, Dropout, Share, patches, spread_of
+from sensilla.networks.transformer import HeadsWidth, Layer
 
 
 @NETWORKS.register("patchtst", supports=("differentiable",))
@@ -48,10 +24,10 @@ class PatchTST(Encoder):
     def __init__(
         self,
         shape: Shape,
-        width: Annotated[int, Field(ge=HEADS, le=1024, multiple_of=HEADS)] = 16,
-        depth: Annotated[int, Field(ge=1, le=24)] = 3,
+        width: HeadsWidth = 16,
+        depth: Depth = 3,
         patch: Annotated[int, Field(ge=2, le=1024)] = 16,
-        dropout: Annotated[float, Field(ge=0, le=0.9)] = 0.3,
+        dropout: Share = 0.3,
     ) -> None:
         super().__init__()
         self.context, patch = shape.window, min(patch, max(2, shape.window // 4))

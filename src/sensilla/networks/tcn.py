@@ -1,4 +1,7 @@
-"""Temporal convolutional networks."""
+"""Temporal convolutional networks.
+
+Bai, Kolter and Koltun, "An Empirical Evaluation of Generic Convolutional and Recurrent Networks", 2018.
+"""
 
 import math
 from typing import Annotated
@@ -6,17 +9,32 @@ from typing import Annotated
 from pydantic import Field
 from torch import Tensor, nn
 
-from sensilla.networks import NETWORKS, Encoder, Recipe, Shape, Track
-from sensilla.networks.blocks import as_image, conv
+from sensilla.networks import NETWORKS, Encoder, Recipe, Shape, Track, Variants
+from sensilla.networks.blocks import Kernel, as_image, conv
+from sensilla.networks.kit import Chain, Kit, Residual
 
 
-@NETWORKS.register("tcn", supports=("differentiable",))
-class TCN(Encoder):
-    """Dilated convolutions with an output for every step.
+class OfWindow(Chain):
+    """Residual blocks of two causal convolutions, with batch normalisation where the paper normalises the weights.
 
-    Bai, Kolter and Koltun, "An Empirical Evaluation of Generic Convolutional and Recurrent Networks", 2018. The
-    dilation grows until a step sees a quarter of the window on each side that it may look to.
+    The dilation doubles until the last step sees the whole window.
     """
+
+    forms = ("window", "forecast")
+
+    def __init__(self, shape: Shape, width: Annotated[int, Field(ge=1, le=1024)] = 48, kernel: Kernel = 5) -> None:
+        super().__init__()
+        stem, inputs = (kit := Kit(shape, is_causal=True)).stem()
+        layers = [stem]
+        for level in range(math.ceil(math.log2(kit.length / (2 * max(1, kernel - 1)) + 1))):
+            body = kit.unit(inputs, width, kernel, 2**level), kit.unit(width, width, kernel, 2**level)
+            shortcut = kit.conv(inputs, width, 1) if inputs != width else None
+            layers, inputs = [*layers, Residual(*body, shortcut=shortcut), nn.ReLU(inplace=True)], width
+        self.join(kit, layers, width)
+
+
+class OfSteps(Encoder):
+    """The dilation grows until a step sees a quarter of the window on each side that it may look to."""
 
     forms = ("next", "around")
     recipe = Recipe(learning_rate=6e-3, weight_decay=0.02, batch=32, epochs=30, steps=(300, 1200), copies=2)
@@ -29,11 +47,14 @@ class TCN(Encoder):
         self.entry = conv(shape.channels, width, 1)
         self.wide = nn.ModuleList(conv(width, width, 3, dilation=own, bias=True) for own in self.dilations)
         self.narrow = nn.ModuleList(conv(width, width, 1) for _ in self.dilations)
-        self.tracks = [Track(width, ("mean",))]
+        self.activation, self.tracks = nn.SiLU(), [Track(width, ("mean",))]
 
     def forward(self, signal: Tensor) -> list[Tensor]:
         image = self.entry(as_image(signal))
         for dilation, wide, narrow in zip(self.dilations, self.wide, self.narrow, strict=True):
             padded = nn.functional.pad(image, (2 * dilation, 0) if self.is_causal else (dilation, dilation))
-            image = image + narrow(nn.functional.silu(wide(padded)))
+            image = image + narrow(self.activation(wide(padded)))
         return [image]
+
+
+NETWORKS.add("tcn", Variants((OfWindow, OfSteps)), "Dilated convolutions that see far back.", ("differentiable",))

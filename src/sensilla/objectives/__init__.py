@@ -12,7 +12,8 @@ from sensilla.data.examples import Examples
 from sensilla.data.runs import Ints
 from sensilla.data.spec import WindowSpec
 from sensilla.data.windows import Windows
-from sensilla.networks import Blueprint, Form, Shape
+from sensilla.networks import Form, Shape
+from sensilla.networks.blueprints import Blueprint
 from sensilla.objectives.model import Decision, Member, Scaling
 from sensilla.parts import Registry
 from sensilla.tasks import Task
@@ -44,6 +45,7 @@ class Objective(ABC):
     output_names: tuple[str, ...]  # of the graph, in the order that the decision gives them
 
     forms: ClassVar[tuple[Form, ...]] = ("window",)  # the networks that suit it
+    losses: ClassVar[tuple[str, ...]] = ("default",)  # that `loss_name` may be, with the usual one first
     augments: ClassVar[bool] = False  # whether a change of speed, gain or attitude leaves the target as it is
     penalties: ClassVar[tuple[float, ...]] = (0.003, 0.03, 0.3)  # of ridge regression
     precision: ClassVar[torch.dtype] = torch.float32  # of its sums
@@ -51,18 +53,22 @@ class Objective(ABC):
     check_examples: ClassVar[int] = 512
 
     def __init__(self, task: Task, spec: WindowSpec) -> None:
-        self.spec = spec
+        self.spec, self.loss_name = spec, self.losses[0]
         self.front: nn.Module = nn.Identity()  # from scaled windows to what members take
 
     @classmethod
     def forms_for(cls, layout: str) -> tuple[Form, ...]:
-        return ("table",) if layout == "table" and cls.forms == ("window",) else cls.forms
+        return ("table",) if layout == "table" and "window" in cls.forms else cls.forms
 
     def scaling(self) -> Scaling:
         return Scaling(self.spec.shape[0])
 
     def member(self, network: Blueprint) -> Member:
-        return Member(network.build(Shape(*self.spec.shape)), self.width)
+        return Member(network.build(self.shape()), self.width)
+
+    def shape(self, marks: int = 0) -> Shape:
+        """Of the windows, with so many channels of the front's own."""
+        return Shape(self.spec.shape[0] + marks, self.spec.window, rate=self.spec.rate)
 
     def pair(self, scaled: Tensor, targets: Tensor, rng: np.random.Generator | None) -> tuple[Tensor, Tensor]:
         """What members take, and what they should give, from a batch and its encoded targets."""
@@ -91,6 +97,10 @@ class Objective(ABC):
     def probe_error(self, raw: Tensor, targets: Tensor) -> float:
         """What augmentations are chosen by. It is squared, since log loss is perfect on easy validation data."""
         return float((raw - self.linear_targets(targets)).square().mean())
+
+    def merit(self, raw: Tensor, targets: Tensor, decision: Decision) -> tuple[str, float, bool]:
+        """What networks are ranked by: its name, its value, and whether it is an error."""
+        return "loss", self.held_out_loss(raw, targets), True
 
     def imitation(self, raw: Tensor, taught: Tensor) -> Tensor:
         """The loss for giving a teacher's raw outputs."""

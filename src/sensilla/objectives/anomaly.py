@@ -11,7 +11,8 @@ from sensilla.data.runs import Floats, Ints, Mask, changes
 from sensilla.data.spec import WindowSpec
 from sensilla.data.windows import Windows
 from sensilla.errors import SensillaError, count, listing
-from sensilla.networks import Blueprint, Shape
+from sensilla.networks import Shape
+from sensilla.networks.blueprints import Blueprint
 from sensilla.objectives import OBJECTIVES, Calibration, Evidence, thresholds
 from sensilla.objectives.model import WIDEST_DEVIATION, Decision, Member, Scaling
 from sensilla.objectives.normal import RANGE, Normal, Recent, averaging, signs

@@ -1,13 +1,15 @@
 """Classification: cross-entropy, weighed logits, and conformal prediction sets."""
 
 import math
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from sensilla.data.spec import WindowSpec
-from sensilla.networks import Blueprint, Shape
+from sensilla.networks import Form
+from sensilla.networks.blueprints import Blueprint
 from sensilla.objectives import OBJECTIVES, Calibration, Evidence, Objective
 from sensilla.objectives.model import Decision, Member, Scaling
 from sensilla.objectives.squared import quantile
@@ -58,7 +60,8 @@ class Verdict(Decision):
 class Classification(Objective):
     """Cross-entropy over classes."""
 
-    augments = True
+    forms: ClassVar[tuple[Form, ...]] = ("pattern", "window")
+    losses, augments = ("cross_entropy", "focal", "weighted"), True
 
     def __init__(self, task: Task, spec: WindowSpec) -> None:
         assert isinstance(task, Classify)
@@ -69,10 +72,27 @@ class Classification(Objective):
         self.counts = torch.tensor(task.counts, dtype=torch.float32)
 
     def member(self, network: Blueprint) -> Member:
-        return Member(network.build(Shape(len(self.spec.channels) + bool(self.spec.at), self.spec.window)), self.width)
+        return Member(network.build(self.shape(marks=bool(self.spec.at))), self.width)
 
     def loss(self, raw: Tensor, targets: Tensor) -> Tensor:
+        if self.loss_name == "focal":
+            return focused(functional.cross_entropy(raw, targets, reduction="none"))
         return functional.cross_entropy(raw, targets, label_smoothing=0.1)
+
+    def merit(self, raw: Tensor, targets: Tensor, decision: Decision) -> tuple[str, float, bool]:
+        is_right = ((raw + decision.get_buffer("offsets")).argmax(dim=1) == targets).float()
+        weights = self._balanced(torch.ones(len(targets)), targets)
+        return "balanced accuracy" if self.loss_name == "weighted" else "accuracy", float(is_right @ weights), False
+
+    def _balanced(self, weights: Tensor, targets: Tensor) -> Tensor:
+        if self.loss_name == "weighted":
+            weights = weights / torch.bincount(targets, weights)[targets]
+        return weights / weights.sum()
+
+    @property
+    def class_emphasis(self) -> Tensor:
+        """Rare classes count for more, though by default less than common ones. Calibration restores the odds."""
+        return self.counts ** (-1 if self.loss_name == "weighted" else -0.5)
 
     def imitation(self, raw: Tensor, taught: Tensor) -> Tensor:
         ours, theirs = ((own.reshape(-1, self.classes) / SOFTENING).log_softmax(dim=1) for own in (raw, taught))
@@ -82,8 +102,7 @@ class Classification(Objective):
         return functional.one_hot(targets, self.width).float()
 
     def emphasis(self, targets: Tensor) -> Tensor:
-        """Rare classes count for more, though not as much as common ones. Calibration restores the odds."""
-        return self.counts[targets] ** -0.5
+        return self.class_emphasis[targets]
 
     def held_out_loss(self, raw: Tensor, targets: Tensor) -> float:
         return self._best_scale(raw, targets, torch.full((len(raw),), 1 / len(raw), device=raw.device))[1]
@@ -97,7 +116,7 @@ class Classification(Objective):
 
     def calibrate(self, evidence: Evidence) -> Calibration:
         raw, targets, weights = evidence.raw, evidence.targets, evidence.weights
-        weights = weights / weights.sum()
+        weights = self._balanced(weights, targets)
         scales = torch.tensor([self._best_scale(logits, targets, weights)[0] for logits in raw]) / len(raw)
         prior = self.counts.log() - self.counts.log().mean()
         shifts, trust = torch.zeros(len(raw), requires_grad=True), torch.zeros((), requires_grad=True)
@@ -144,6 +163,11 @@ class Classification(Objective):
         scales = (torch.logspace(-2, 1.5, 36) / spread).tolist()
         loss, scale = min((float(self._smoothed_loss(logits * scale, targets, weights)), scale) for scale in scales)
         return scale, loss
+
+
+def focused(losses: Tensor) -> Tensor:
+    """The focal loss (Lin et al., 2017), from each example's cross-entropy: easy examples count for less."""
+    return ((-losses).expm1().square() * losses).mean()
 
 
 def _rarely_passed(odds: Tensor, share: float, weights: Tensor) -> Tensor:

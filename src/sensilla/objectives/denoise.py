@@ -5,11 +5,12 @@ import torch
 from torch import Tensor, nn
 
 from sensilla.data.spec import WindowSpec
-from sensilla.networks import Blueprint, Shape
+from sensilla.networks import Shape
+from sensilla.networks.blueprints import Blueprint
 from sensilla.objectives import OBJECTIVES, Calibration, Evidence
 from sensilla.objectives.model import Decision, Member, Scaling
 from sensilla.objectives.squared import Squared
-from sensilla.objectives.steps import BlindSpot, by_channel, interpolated
+from sensilla.objectives.steps import BlindSpot, Masked, by_channel, interpolated
 from sensilla.tasks import Task
 from sensilla.tasks.denoise import Denoise
 
@@ -45,7 +46,7 @@ class Shrunk(Decision):
 class Denoising(Squared):
     """Squared error of each reading from its neighbours."""
 
-    forms, output_names = ("next",), ("values", "blind")
+    forms, output_names = ("next", "whole"), ("values", "blind")
     check_examples = 256
 
     def __init__(self, task: Task, spec: WindowSpec) -> None:
@@ -57,7 +58,9 @@ class Denoising(Squared):
         return Scaling(len(self.spec.channels), keeps_nan=True)
 
     def member(self, network: Blueprint) -> Member:
-        return BlindSpot(network, Shape(*self.spec.shape), len(self.spec.channels))
+        return (BlindSpot if network.form == "next" else Masked)(
+            network, Shape(*self.spec.shape), len(self.spec.channels)
+        )
 
     def pair(self, scaled: Tensor, targets: Tensor, rng: np.random.Generator | None) -> tuple[Tensor, Tensor]:
         """A reading beside a gap is no target: the line across the gap would give it away."""

@@ -7,7 +7,8 @@ from torch.nn import functional
 
 from sensilla.data.runs import Ints
 from sensilla.data.spec import WindowSpec
-from sensilla.networks import Blueprint, Encoder, Shape
+from sensilla.networks import Encoder
+from sensilla.networks.blueprints import Blueprint
 from sensilla.objectives import OBJECTIVES, Calibration, Evidence, Objective
 from sensilla.objectives.model import Decision, Member, Scaling
 from sensilla.tasks import Task
@@ -46,7 +47,7 @@ class Embedding(Objective):
     """The soft-margin triplet loss with hard negatives (Hermans, Beyer and Leibe, 2017)."""
 
     width, output_names = WIDTH, ("embedding",)
-    augments = True
+    forms, losses, augments = ("pattern", "window"), ("triplet",), True
     penalties = (0.03, 0.3, 3.0)
 
     def __init__(self, task: Task, spec: WindowSpec) -> None:
@@ -56,7 +57,7 @@ class Embedding(Objective):
 
     def member(self, network: Blueprint) -> Member:
         is_trained = network.family.recipe.learner == "gradient"
-        return Spread(network.build(Shape(*self.spec.shape))) if is_trained else super().member(network)
+        return Spread(network.build(self.shape())) if is_trained else super().member(network)
 
     def arranged(self, drawn: Ints, pool: Ints, targets: Tensor, rng: np.random.Generator) -> Ints:
         """Every second example has the identity of the one before it."""
@@ -92,6 +93,9 @@ class Embedding(Objective):
         return (
             float(1 - torch.searchsorted(others, own).float().mean() / len(others)) if len(others) and len(own) else 0.5
         )
+
+    def merit(self, raw: Tensor, targets: Tensor, decision: Decision) -> tuple[str, float, bool]:
+        return "AUC", 1 - self.held_out_loss(raw, targets), False
 
     def probe_error(self, raw: Tensor, targets: Tensor) -> float:
         return self.held_out_loss(raw, targets) + 0.01

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from sensilla.data.spec import PERIODS, WindowSpec
-from sensilla.networks import Blueprint, Shape
+from sensilla.networks import Shape
+from sensilla.networks.blueprints import Blueprint
 from sensilla.objectives import OBJECTIVES, Calibration, Evidence
 from sensilla.objectives.model import Decision, Member, Scaling
 from sensilla.objectives.squared import Squared, quantile
@@ -95,7 +96,7 @@ class Bands(Decision):
 class Forecasting(Squared):
     """Huber's loss on every step of every target."""
 
-    forms = ("forecast",)
+    forms, losses = ("forecast",), ("huber", "squared", "absolute")
     penalties = (1e-5, 1e-3, 0.01, 0.1, 0.3, 1.0, 3.0)
     check_examples = 512
 
@@ -119,7 +120,7 @@ class Forecasting(Squared):
             return Member(
                 network.build(Shape(len(spec.channels) + calendar, spec.lead, spec.span, known, calendar)), self.width
             )
-        return Member(network.build(Shape(len(spec.channels) + calendar, spec.window)), self.width)
+        return Member(network.build(Shape(len(spec.channels) + calendar, spec.window, ahead=spec.span)), self.width)
 
     def pair(self, scaled: Tensor, targets: Tensor, rng: np.random.Generator | None) -> tuple[Tensor, Tensor]:
         count = len(self.task.targets)
@@ -127,13 +128,6 @@ class Forecasting(Squared):
 
     def novelty(self, window: int) -> int:
         return self.spec.span // 8
-
-    def loss(self, raw: Tensor, targets: Tensor) -> Tensor:
-        known = ~targets.isnan()
-        errors = (raw.float() - targets.nan_to_num()) * known
-        return nn.functional.smooth_l1_loss(
-            errors, torch.zeros_like(errors), beta=0.3, reduction="sum"
-        ) / known.sum().clamp(min=1)
 
     def decision(self) -> Bands:
         return Bands(self.task, self.past)

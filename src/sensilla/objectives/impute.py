@@ -5,7 +5,8 @@ import torch
 from torch import Tensor, nn
 
 from sensilla.data.spec import WindowSpec
-from sensilla.networks import Blueprint, Shape
+from sensilla.networks import Shape
+from sensilla.networks.blueprints import Blueprint
 from sensilla.objectives import OBJECTIVES, Calibration, Evidence
 from sensilla.objectives.model import Decision, Member, Scaling
 from sensilla.objectives.squared import Squared

@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from sensilla.data.spec import WindowSpec
 from sensilla.objectives import OBJECTIVES, Calibration, Evidence, Objective
+from sensilla.objectives.classify import focused
 from sensilla.objectives.model import Decision, Scaling
 from sensilla.tasks import Task
 from sensilla.tasks.multilabel import Multilabel
@@ -31,7 +32,7 @@ class Labelling(Objective):
     """Binary cross-entropy for each label."""
 
     output_names = ("probabilities",)
-    augments = True
+    forms, losses, augments = ("pattern", "window"), ("cross_entropy", "focal"), True
 
     def __init__(self, task: Task, spec: WindowSpec) -> None:
         assert isinstance(task, Multilabel)
@@ -39,13 +40,15 @@ class Labelling(Objective):
         self.width = len(task.labels)
 
     def loss(self, raw: Tensor, targets: Tensor) -> Tensor:
-        return functional.binary_cross_entropy_with_logits(raw.float(), targets * 0.95 + 0.025)
+        if self.loss_name == "focal":
+            return focused(functional.binary_cross_entropy_with_logits(raw.float(), targets, reduction="none"))
+        return _cross_entropy(raw, targets)
 
     def linear_targets(self, targets: Tensor) -> Tensor:
         return 6 * targets - 3  # of about the size of a trained network's logits
 
     def held_out_loss(self, raw: Tensor, targets: Tensor) -> float:
-        return min(float(self.loss(raw * scale, targets)) for scale in (0.25, 0.5, 1, 2, 4))
+        return min(float(_cross_entropy(raw * scale, targets)) for scale in (0.25, 0.5, 1, 2, 4))
 
     def decision(self) -> Independent:
         return Independent(self.width)
@@ -71,3 +74,7 @@ class Labelling(Objective):
         decision = self.decision()
         decision.scales, decision.offsets = logs.detach().exp(), offsets.detach()
         return Calibration(shifts.detach().softmax(0), decision)
+
+
+def _cross_entropy(raw: Tensor, targets: Tensor) -> Tensor:
+    return functional.binary_cross_entropy_with_logits(raw.float(), targets * 0.95 + 0.025)

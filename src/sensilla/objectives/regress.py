@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from sensilla.data.spec import WindowSpec
-from sensilla.networks import Blueprint, Shape
+from sensilla.networks.blueprints import Blueprint
 from sensilla.objectives import OBJECTIVES, Calibration, Evidence
 from sensilla.objectives.model import Decision, Member, Scaling
 from sensilla.objectives.squared import Squared, quantile
@@ -62,7 +62,10 @@ class Regression(Squared):
         return Scaling(len(self.spec.channels), keeps_nan=self.spec.pads)
 
     def member(self, network: Blueprint) -> Member:
-        return Member(network.build(Shape(len(self.spec.channels) + self.spec.pads, self.spec.window)), 1)
+        return Member(network.build(self.shape(marks=self.spec.pads)), 1)
+
+    def merit(self, raw: Tensor, targets: Tensor, decision: Decision) -> tuple[str, float, bool]:
+        return "RMSE", self.held_out_loss(raw, targets) ** 0.5 * self.task.deviation, True
 
     def novelty(self, window: int) -> int:
         return window // 16 if self.spec.pads else window // 2

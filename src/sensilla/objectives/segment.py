@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from sensilla.data.spec import WindowSpec
-from sensilla.networks import Blueprint, Shape
+from sensilla.networks import Shape
+from sensilla.networks.blueprints import Blueprint
 from sensilla.objectives import OBJECTIVES, Calibration, Evidence
 from sensilla.objectives.classify import Classification, Verdict
-from sensilla.objectives.model import Member, Scaling
+from sensilla.objectives.model import Decision, Member, Scaling
 from sensilla.objectives.steps import EachStep
 from sensilla.tasks import Task
 
@@ -55,8 +56,11 @@ class Segmentation(Classification):
         step = 1 + len(targets) // MOST_STEPS
         return super().held_out_loss(raw[::step], targets[::step])
 
+    def merit(self, raw: Tensor, targets: Tensor, decision: Decision) -> tuple[str, float, bool]:
+        return super().merit(*self._steps(raw, targets), decision)
+
     def emphasis(self, targets: Tensor) -> Tensor:
-        return ((self.counts**-0.5)[targets.long()] * (targets >= 0)).mean(dim=1)
+        return (self.class_emphasis[targets.long()] * (targets >= 0)).mean(dim=1)
 
     def novelty(self, window: int) -> int:
         return window // 8

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from sensilla.networks import Blueprint, Shape
+from sensilla.networks import Shape
+from sensilla.networks.blueprints import Blueprint
 from sensilla.objectives.model import Member
 
 
@@ -29,6 +30,23 @@ class BlindSpot(Member):
     def features(self, inputs: Tensor) -> Tensor:
         after = steps_of(self.backwards, delayed(inputs.flip(2))).flip(1)
         return torch.cat([steps_of(self.encoder, delayed(inputs)), after], dim=2)
+
+
+class Masked(Member):
+    """The same for a network that sees all steps at once: each from a pass where its neighbours stand in for it."""
+
+    PASSES = 3
+
+    def __init__(self, network: Blueprint, shape: Shape, outputs: int) -> None:
+        super().__init__(network.build(shape), outputs)
+        hidden = torch.arange(shape.window) % self.PASSES == torch.arange(self.PASSES).unsqueeze(1)
+        self.hidden = nn.Buffer(hidden.float(), persistent=False)
+
+    def features(self, inputs: Tensor) -> Tensor:
+        padded = nn.functional.pad(inputs, (1, 1), "reflect").unsqueeze(1)
+        hidden, between = self.hidden.unsqueeze(1), (padded[..., :-2] + padded[..., 2:]) / 2
+        passes = (inputs.unsqueeze(1) * (1 - hidden) + between * hidden).flatten(end_dim=1)
+        return (steps_of(self.encoder, passes).unflatten(0, (-1, self.PASSES)) * hidden.mT).sum(dim=1)
 
 
 def steps_of(encoder: nn.Module, inputs: Tensor) -> Tensor:

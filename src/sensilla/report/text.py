@@ -81,6 +81,7 @@ def render(template: str, values: Mapping[str, Any]) -> str:
         "table": _table,
         "listing": listing,
         "count": count,
+        "zip": lambda first, second: list(zip(first, second, strict=True)),
     }
     if task := values.get("task"):
         values = {**values, **_templates_of(task, environment.list_templates())}

@@ -1,7 +1,7 @@
 """From new data to answers, with what the model file remembers."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -77,12 +77,19 @@ class Predictor:
         is_cut = options.hop or data.layout == "series" or spec.lead
         return data, spec.model_copy(update={"hop": hop if is_cut else None, "at": options.at or spec.at})
 
-    def predict(self, data: Data, spec: WindowSpec, is_rolling: bool, as_events: bool) -> Iterator[pl.DataFrame]:
-        """The answers, a chunk at a time."""
+    def predict(
+        self,
+        data: Data,
+        spec: WindowSpec,
+        is_rolling: bool,
+        as_events: bool,
+        run: Callable[[Windows, bool], Outputs] | None = None,
+    ) -> Iterator[pl.DataFrame]:
+        """The answers, a chunk at a time. `run` stands in for this object's own."""
         grid = Grid.of(data, spec)
         for note in [*data.notes, *grid.signals.notes, *grid.left_out()]:
             log.warning(note)
-        answers = self.task.answers(grid, lambda cut: self.run(cut, whole=spec.hop is None), is_rolling)
+        answers = self.task.answers(grid, lambda cut: (run or self.run)(cut, spec.hop is None), is_rolling)
         if not as_events:
             return answers
         if spec.hop is None:

@@ -1,82 +1,148 @@
 """The one gradient loop."""
 
 import copy
+import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from sensilla.data.runs import Ints
 from sensilla.errors import SensillaError
-from sensilla.networks import Recipe
+from sensilla.networks import Encoder, Recipe
+from sensilla.networks.blocks import Chance
 from sensilla.objectives.model import Member
 from sensilla.training.hardware import mixed_precision
 from sensilla.training.job import CHUNK_VALUES, HeldOut, Job, Turn, in_batches
+from sensilla.training.optimisers import learning_rate, make_optimiser
 
-WARM_UP = 0.15
 CHECKS, PATIENCE = 8, 4
 TRAINING_SHARE = 0.85  # of a budget; the rest is for the held-out examples
+LESSONS_SHARE = 0.4  # of the steps, for an encoder that first learns without targets
 USUAL_EXAMPLES = 8000
 
 
-class EarlyStopping:
-    """Keeps the latest weights that are not clearly worse than the best: a few groups give a noisy loss."""
+@dataclass
+class Progress:
+    """It keeps the latest weights that are not clearly worse than the best: a few groups give a noisy loss."""
 
-    def __init__(self, factor: float = 1.2, margin: float = 0.02) -> None:
-        self.factor, self.margin = factor, margin
-        self.best, self.misses = math.inf, 0
-        self.kept: dict[str, Tensor] | None = None
+    step: int = 0
+    done: float = 0.0
+    checks: int = 0
+    best: float = math.inf
+    misses: int = 0
+    kept: dict[str, Tensor] | None = None
 
-    def should_stop(self, member: Member, loss: float) -> bool:
-        if loss <= self.factor * self.best + self.margin:
+    def should_stop(self, member: nn.Module, loss: float, factor: float, margin: float) -> bool:
+        if loss <= factor * self.best + margin and math.isfinite(loss):
             self.best, self.misses, self.kept = min(self.best, loss), 0, copy.deepcopy(member.state_dict())
         else:
             self.misses += 1
         return self.misses >= PATIENCE
 
 
+class Course(nn.Module):
+    """What a member minimises: its encoder's lessons in turn, and then the task's loss."""
+
+    def __init__(self, member: Member, job: Job) -> None:
+        super().__init__()
+        self.member, self.objective, self.strategy = member, job.objective, job.strategy()
+        self.lessons = member.encoder.lessons() if job.is_first else []
+        self.opening = LESSONS_SHARE * bool(self.lessons)
+        self.encoders = [own for own in member.modules() if isinstance(own, Encoder)]
+
+    def place(self, done: float) -> tuple[int, float]:
+        """The stage, and how much of it is done."""
+        if done < self.opening:
+            stage, within = divmod(max(0.0, done) / self.opening * len(self.lessons), 1)
+            return int(stage), within
+        return len(self.lessons), (done - self.opening) / (1 - self.opening)
+
+    def forward(self, stage: int, inputs: Tensor, targets: Tensor) -> Tensor:
+        if stage < len(self.lessons):
+            loss = self.lessons[stage](inputs)
+        else:
+            loss = self.strategy.loss(self.member, self.objective, inputs, targets)
+        return sum((vars(own).pop("penalty") for own in self.encoders if "penalty" in vars(own)), loss)
+
+
 def fit(member: Member, job: Job, held: HeldOut, fold: int, turn: Turn) -> Tensor:
     """Trains on all but one fold, and returns the outputs for that fold's held-out examples."""
-    recipe, strategy = member.encoder.recipe, job.strategy()
+    recipe, course, team, diary = member.encoder.recipe, Course(member, job), turn.team, turn.diary
     index = np.flatnonzero(job.fold != fold)
-    batch = int(np.clip(len(index) // 2, 16, max(16, recipe.batch // member.copies)))
-    steps = _steps(recipe, job, index, batch)
+    batch = min(
+        max(16, len(index) // 2), recipe.batch if member.copies == 1 else max(16, recipe.batch // member.copies)
+    )
+    steps = math.ceil(_steps(recipe, job, index, batch) / (1 - course.opening))
     scaled, targets = held.inputs[held.fold == fold], held.targets[held.fold == fold]
-    optimiser, stopping = make_optimiser(member, recipe), EarlyStopping(*job.objective.tolerance)
+    optimiser, losses = make_optimiser(member, recipe), []
+    state = State(member, optimiser, turn.rng)
+    now, joined = state.restore(diary.recall()), team.joined(course)
     deadline = turn.deadline.share(TRAINING_SHARE)
-    allowed, checks = deadline.left, 0
-    for step, (inputs, wanted) in enumerate(_batches(job, index, batch, turn.rng), 1):
+    allowed, begun, share = deadline.left, now.done, max(min(16, batch), batch // team.size)
+    for inputs, wanted, ends_draw in _batches(job, index, share, team.own(turn.rng, now.step)):
         # Under a budget the schedule follows the clock, so that it still ends with a low learning rate.
         late = 1 - deadline.left / allowed if 0 < allowed < math.inf else float(not allowed)
-        done = max(step / steps, late)
-        turn.report(done)
-        optimiser.param_groups[0]["lr"] = recipe.learning_rate * schedule(done - 0.5 / steps)
+        now.step += 1
+        now.done = team.agreed(max(now.step / steps, 1 - (1 - begun) * (1 - late) if late else begun))
+        turn.report(now.done)
+        stage, within = course.place(now.done - 0.5 / steps)
+        optimiser.param_groups[0]["lr"] = learning_rate(recipe, within)
+        member.training or member.train()
         with mixed_precision(job.device, recipe.is_mixed):
-            loss = strategy.loss(member.train() if not member.training else member, job.objective, inputs, wanted)
+            loss = joined(stage, inputs, wanted)
         optimiser.zero_grad()
-        loss.backward()
+        team.backward(loss)
+        if recipe.clip:
+            nn.utils.clip_grad_norm_(member.parameters(), recipe.clip)
         optimiser.step()
-        if int(done * CHECKS) > checks:
-            checks = int(done * CHECKS)
+        losses.append(loss.detach())
+        if (checks := int((now.done - course.opening) / (1 - course.opening) * CHECKS)) > now.checks:
             raw = in_batches(member.eval(), scaled[: job.objective.check_examples], turn.deadline.share(0.04))
-            if stopping.should_stop(member, job.objective.held_out_loss(raw, targets[: len(raw)])) or done >= 1:
+            error, now.checks = team.agreed(job.objective.held_out_loss(raw, targets[: len(raw)])), checks
+            diary.plot(now.step, held_out_loss=error)
+            turn.watch(checks, error)
+            if now.should_stop(member, error, *job.objective.tolerance) or now.done >= 1:
                 break
-    if stopping.kept is None:
-        raise SensillaError("training diverged: the network's outputs are not finite.")
-    member.load_state_dict(stopping.kept)
+        if ends_draw and len(losses) >= 16:  # only between two draws does the generator tell the whole state
+            name = "loss" if stage == len(course.lessons) else "pretraining_loss"
+            mean, losses = float(torch.stack(losses).mean()), []
+            diary.plot(now.step, **{name: mean, "learning_rate": optimiser.param_groups[0]["lr"]})
+            if diary.is_due():
+                diary.keep(state.saved(now))
+    if now.kept is None:
+        raise SensillaError("training diverged: the network's outputs are not finite. Try a lower --learning-rate.")
+    member.load_state_dict(now.kept)
     return in_batches(member.eval(), scaled, turn.deadline)
 
 
-def make_optimiser(member: Member, recipe: Recipe) -> torch.optim.Optimizer:
-    learned = [parameter for parameter in member.parameters() if parameter.requires_grad]
-    return torch.optim.AdamW(learned, recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True)
+class State:
+    """All that a checkpoint needs for training to go on as if it had never stopped."""
 
+    def __init__(self, member: Member, optimiser: torch.optim.Optimizer, rng: np.random.Generator) -> None:
+        self.member, self.optimiser = member, optimiser
+        self.generators = [rng, *(own.rng for own in member.modules() if isinstance(own, Chance))]
 
-def schedule(done: float) -> float:
-    """The share of the peak learning rate: a linear rise, then a linear fall to zero."""
-    return max(0.0, min(done / WARM_UP, (1 - done) / (1 - WARM_UP)))
+    def saved(self, progress: Progress) -> dict[str, Any]:
+        return {
+            "weights": self.member.state_dict(),
+            "optimiser": self.optimiser.state_dict(),
+            "chance": [own.bit_generator.state for own in self.generators],
+            "progress": vars(progress),
+        }
+
+    def restore(self, saved: dict[str, Any]) -> Progress:
+        if "progress" not in saved:
+            return Progress()
+        self.member.load_state_dict(saved["weights"])
+        self.optimiser.load_state_dict(saved["optimiser"])
+        for own, state in zip(self.generators, saved["chance"], strict=True):
+            own.bit_generator.state = state
+        return Progress(**saved["progress"])
 
 
 def _steps(recipe: Recipe, job: Job, index: Ints, batch: int) -> int:
@@ -89,12 +155,12 @@ def _steps(recipe: Recipe, job: Job, index: Ints, batch: int) -> int:
     return int(np.clip(recipe.epochs * distinct / batch, fewest, most * growth))
 
 
-def _batches(job: Job, index: Ints, batch: int, rng: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
-    """Endless batches, several gathered and augmented at a time."""
+def _batches(job: Job, index: Ints, batch: int, rng: np.random.Generator) -> Iterator[tuple[Tensor, Tensor, bool]]:
+    """Endless batches, several gathered and augmented at a time. The flag marks the last of a draw."""
     odds = job.objective.emphasis(job.targets[index]).double().cumsum(0).numpy()
-    size = batch * int(np.clip(job.windows.batch_size(CHUNK_VALUES) // batch, 1, 16))
-    while True:
+    count = int(np.clip(job.windows.batch_size(CHUNK_VALUES) // batch, 1, 16))
+    for size in itertools.repeat(count * batch):
         # Evenly spaced draws cover the data and the classes more evenly than independent ones.
         drawn = rng.permutation(index[np.searchsorted(odds, (np.arange(size) + rng.random(size)) / size * odds[-1])])
         inputs, targets = job.batch(job.objective.arranged(drawn, index, job.targets, rng), rng)
-        yield from zip(inputs.split(batch), targets.split(batch), strict=True)
+        yield from zip(inputs.split(batch), targets.split(batch), [False] * (count - 1) + [True], strict=True)

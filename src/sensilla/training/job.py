@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -14,9 +14,16 @@ from sensilla.data.windows import Windows
 from sensilla.objectives import Objective
 from sensilla.objectives.model import Member, Scaling
 from sensilla.training.augment import Augmentation
+from sensilla.training.journal import Diary
+from sensilla.training.team import ALONE, Team
 
 CHUNK_VALUES = 2**19  # gathered and augmented at once
 FORWARD_SAMPLES = 2**13  # run at once, so that feature maps stay in the processor's cache
+Watch = Callable[[int, float], None]  # is told each held-out loss, and raises to call the work off
+
+
+def unwatched(check: int, loss: float) -> None:
+    pass
 
 
 class Strategy(ABC):
@@ -38,6 +45,7 @@ class Job:
     augmentation: Augmentation | None
     device: torch.device
     epochs: float | None = None
+    is_first: bool = True  # the members have learned nothing yet
 
     @property
     def folds(self) -> list[int]:
@@ -72,6 +80,9 @@ class Turn:
     rng: np.random.Generator
     deadline: Deadline = NEVER
     report: Callable[[float], None] = lambda done: None  # raises when the work is called off
+    diary: Diary = field(default_factory=Diary)
+    team: Team = ALONE
+    watch: Watch = unwatched
 
 
 @torch.no_grad()

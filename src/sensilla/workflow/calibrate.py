@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from sensilla.data.runs import codes
-from sensilla.objectives import Evidence
+from sensilla.objectives import Evidence, Objective
 from sensilla.objectives.model import Ensemble
 from sensilla.runtime.modelfile import MemberSpec
 from sensilla.training import hardware
@@ -22,6 +22,7 @@ class Calibrated:
     output_names: tuple[str, ...]
     families: list[dict[str, Any]]  # for the report
     notes: list[str]
+    basis: tuple[Objective, Evidence, torch.Tensor] | None = None  # what it rests on, with the families' weights
 
 
 @hardware.threads(1)
@@ -56,4 +57,5 @@ def calibrate(prepared: Prepared, trained: Trained) -> Calibrated:
     ensemble = Ensemble(
         evidence.scaling, objective.front.cpu(), members, torch.tensor(member_weights), calibration.decision
     )
-    return Calibrated(ensemble.eval(), specs, objective.output_names, families, calibration.notes)
+    basis = objective, evidence, calibration.weights
+    return Calibrated(ensemble.eval(), specs, objective.output_names, families, calibration.notes, basis)

@@ -9,7 +9,8 @@ from sensilla.data.examples import SIGNAL
 from sensilla.data.recordings import Reading
 from sensilla.errors import SensillaError, listing
 from sensilla.export.onnx import check_parity, to_onnx
-from sensilla.networks import NETWORKS, blueprint
+from sensilla.networks import NETWORKS
+from sensilla.networks.blueprints import blueprint
 from sensilla.networks.compact import shaped_like
 from sensilla.objectives import OBJECTIVES
 from sensilla.objectives.model import Ensemble

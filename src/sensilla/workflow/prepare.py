@@ -52,8 +52,9 @@ def prepare(
     cross_fit: bool = True,
     hold_out: bool = True,
     given: Given | None = None,
+    turn: tuple[int, int] | None = None,
 ) -> Prepared:
-    """Without `hold_out`, nothing is kept for testing."""
+    """Without `hold_out`, nothing is kept for testing. `turn` makes one of so many folds the test side."""
     rng = np.random.default_rng(options.seed)
     data, options = (data, options) if given else problem.settle(data, options)
     kind = TASKS[str(options.task)].value
@@ -69,8 +70,10 @@ def prepare(
     if overlaps.size:
         notes.append(f"{len(np.unique(overlaps)):,} cases overlap or repeat others. The split keeps those together.")
 
-    drawn, fewest = hold_out and test_data is None and not options.test, 1 + (group in target.columns)
-    if drawn:
+    drawn, fewest = bool(turn) or (hold_out and test_data is None and not options.test), 1 + (group in target.columns)
+    if turn:
+        pool, test_by = sides.take_turn(pool, *turn, group, rng, kind.looks_back)
+    elif drawn:
         pool, test_by = sides.draw_test(pool, group, rng, fewest)
     else:
         test_by = sides.unit_kept_whole(pool, pool.side == TEST, pool.side >= TRAIN)
@@ -79,7 +82,7 @@ def prepare(
         notes.append(f"The test data has no column {group}, so whether each {group} is new was not checked.")
     if not given:
         spec = WindowSpec.model_validate(spec.model_dump() | kind.frame(Survey(grid, data, pool, target, options)))
-    pool, valid_by = sides.draw_folds(pool, cross_fit and fewest == 1, rng, fewest)
+    pool, valid_by = sides.draw_folds(pool, cross_fit and fewest == 1, rng, fewest, None if given else options.folds)
     if spec.hop is None and valid_by == "time" and not pool.are_cases:
         raise SensillaError("there are too few cases to split: most classes need three or more.")
     pool = splits.leave_gaps(pool, spec.window if spec.hop and not kind.looks_back else 0)

@@ -136,10 +136,34 @@ def draw_test(pool: Pool, group: str | None, rng: np.random.Generator, fewest: i
     )
 
 
-def draw_folds(pool: Pool, cross_fit: bool, rng: np.random.Generator, fewest: int) -> tuple[Pool, Unit]:
+def take_turn(
+    pool: Pool, fold: int, count: int, group: str | None, rng: np.random.Generator, looks_back: bool
+) -> tuple[Pool, Unit]:
+    """One fold of the training side becomes the test side. What looks back may only be tested on a later time."""
+    pool = replace(pool, side=np.where(pool.side == TEST, UNUSED, pool.side))
+    folded, by = splits.draw_folds(pool, rng, count, insist_on_groups=True)
+    _check_folds(folded, count, group if by == "group" else by)
+    if looks_back and by == "time":
+        folded, fold = splits.draw_folds(pool, rng, count + 1)[0], fold + 1
+        folded = replace(folded, side=np.where(folded.side > fold, UNUSED, folded.side))
+    return replace(folded, side=np.where(folded.side == fold, TEST, folded.side.clip(max=TRAIN))), by
+
+
+def _check_folds(pool: Pool, count: int, unit: str | None) -> None:
+    if (found := len(np.unique(pool.side[pool.side >= 0]))) < count:
+        advice = f"Give --folds {found} or fewer." if found > 1 else "Add data, or choose another --group."
+        raise SensillaError(
+            f"--folds {count} is too many: by {unit}, the training side has {found} to hold out. {advice}"
+        )
+
+
+def draw_folds(
+    pool: Pool, cross_fit: bool, rng: np.random.Generator, fewest: int, count: int | None = None
+) -> tuple[Pool, Unit]:
     if (pool.side == 0).any():
         return pool, unit_kept_whole(pool, pool.side == 0, pool.side == TRAIN)
-    pool, by = splits.draw_folds(pool, rng)
+    pool, by = splits.draw_folds(pool, rng, count or splits.FOLDS)
+    _check_folds(pool, count or 0, by)
     if cross_fit:
         return pool, by
     last = pool.side == max(0, pool.side.max())  # in a split by time it is the latest

@@ -1,8 +1,7 @@
 """Fitting every member, each with outputs for examples that it never learned from."""
 
-from collections.abc import Callable
+import hashlib
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -11,19 +10,23 @@ from torch import Tensor
 from sensilla.budget import NEVER, Deadline
 from sensilla.data import store
 from sensilla.errors import SensillaError, listing
-from sensilla.networks import Blueprint, blueprint
+from sensilla.networks.blueprints import Blueprint, blueprint
 from sensilla.objectives import OBJECTIVES
 from sensilla.objectives.model import Member, Scaling
 from sensilla.options import FitOptions
 from sensilla.progress import stage
 from sensilla.strategies import STRATEGIES
 from sensilla.strategies.supervised import Supervised
-from sensilla.training import gradient, hardware, probe, ridge
+from sensilla.training import hardware, probe
 from sensilla.training.augment import Augmentation
-from sensilla.training.job import HeldOut, Job, Turn, in_batches
+from sensilla.training.job import HeldOut, Job, Turn
+from sensilla.training.journal import Journal
+from sensilla.training.plan import Piece, Plan, Site
+from sensilla.version import VERSION
+from sensilla.workflow import recipes
 from sensilla.workflow.prepare import Prepared
 
-PRETRAINED_EXAMPLES = 256
+PASSING = {"budget", "device", "cluster", "logs", "checkpoints", "checkpoint_every", "trials"}
 MILD = 0.25  # of the full augmentation: how far another recording is taken to differ
 
 
@@ -44,36 +47,39 @@ class Trained:
     notes: list[str]
 
 
-def train(prepared: Prepared, networks: list[Blueprint], options: FitOptions, deadline: Deadline = NEVER) -> Trained:
-    rng = np.random.default_rng([options.seed, 1])
-    with stage("Training") as report, torch.random.fork_rng(), hardware.threads(1):
+def train(
+    prepared: Prepared,
+    networks: list[Blueprint],
+    options: FitOptions,
+    deadline: Deadline = NEVER,
+    site: Site | None = None,
+) -> Trained:
+    rng, site = np.random.default_rng([options.seed, 1]), site or Site(Journal())
+    with (
+        stage(f"Training {' and '.join(own.name for own in networks)}") as report,
+        torch.random.fork_rng(),
+        hardware.threads(1),
+    ):
         torch.manual_seed(options.seed)
-        job, notes = new_job(prepared, options.device)
+        job, notes = new_job(prepared, site.device(options.device))
         job = replace(job, strategy=STRATEGIES[options.strategy].value, epochs=options.epochs)
+        job.objective.loss_name = options.loss or job.objective.losses[0]
         held = held_out(job, rng, perturbed=prepared.shares_recordings)
         if job.augmentation and job.augmentation.strengths:
             probes = [new_member(blueprint(name, settings), job, rng) for name, settings in probe.NETWORKS.items()]
             job = replace(job, augmentation=probe.harmless(probes, job, held, Turn(rng, deadline.share(0.2))))
-        everyone = np.ones(len(held.index), bool)
-        work: list[Callable[[Turn], Tensor]] = []
+        everyone, key = np.ones(len(held.index), bool), identity(prepared, options)
+        pieces: list[Piece] = []
         plans = []
         for network in networks:
-            learner = network.family.recipe.learner
-            if learner != "none" and learner not in STRATEGIES[options.strategy].supports:
-                raise SensillaError(f"--strategy {options.strategy} cannot train {network.name}. Try --network cnn.")
-            folds = [None] if learner != "gradient" else [fold for fold in job.folds if fold in held.fold]
-            if learner == "gradient" and len(folds) == 1 and job.objective.decision().adds_members:
-                folds *= network.family.recipe.copies
-            members = [new_member(network, job, rng) for _ in folds]
-            for member, fold in zip(members, folds, strict=True):
-                closed = ridge.fit if learner == "ridge" else _as_it_is
-                work.append(
-                    partial(closed, member, job, held)
-                    if fold is None
-                    else partial(gradient.fit, member, job, held, fold)
-                )
+            members, folds = [], _folds(network, job, held, options)
+            for place, fold in enumerate(folds, 1):
+                members.append(member := new_member(network, job, rng))
+                member.encoder.recipe = recipes.tuned(member.encoder.recipe, options)
+                name = hashlib.sha256(f"{key} {len(pieces)} {member!r}".encode()).hexdigest()[:16]
+                pieces.append(Piece(member, fold, rng.spawn(1)[0], name, f"{site.prefix}{network.name}-{place}"))
             plans.append((network, members, [everyone if fold is None else held.fold == fold for fold in folds]))
-        outputs = iter(hardware.side_by_side(work, rng, deadline, report, learner != "ridge"))
+        outputs = iter(site.carry_out(Plan(job, held, pieces), deadline, report))
     families = []
     for network, members, shares in plans:
         raw = torch.full((len(held.index), job.objective.width), torch.nan)
@@ -88,20 +94,35 @@ def train(prepared: Prepared, networks: list[Blueprint], options: FitOptions, de
             "Calibration had to share recordings with training, so it used perturbed copies of the held-out windows. "
             "On new recordings, confidence may be too high and prediction sets too small."
         )
+    if job.objective.loss_name == "weighted":
+        notes.append("Every class counts alike, so the probabilities are those of a world in which none is rare.")
     return Trained(job, held, families, notes)
 
 
-def _as_it_is(member: Member, job: Job, held: HeldOut, turn: Turn) -> Tensor:
-    """A pretrained network is only calibrated, on as few examples as will do, since it is costly."""
-    return in_batches(member.eval(), held.inputs[:PRETRAINED_EXAMPLES], turn.deadline)
+def _folds(network: Blueprint, job: Job, held: HeldOut, options: FitOptions) -> list[int | None]:
+    """For each member, the fold that it must not learn from."""
+    recipe = network.family.recipe
+    if recipe.learner != "none" and recipe.learner not in STRATEGIES[options.strategy].supports:
+        raise SensillaError(f"--strategy {options.strategy} cannot train {network.name}. Try --network cnn.")
+    if recipe.learner != "gradient":
+        return [None]
+    folds: list[int | None] = [fold for fold in job.folds if fold in held.fold]
+    return folds * (recipe.copies if len(folds) == 1 and job.objective.decision().adds_members else 1)
 
 
-def new_job(prepared: Prepared, device_name: str | None, scaling: Scaling | None = None) -> tuple[Job, list[str]]:
+def identity(prepared: Prepared, options: FitOptions) -> str:
+    """It changes with the training data, and with any option that changes what is learned."""
+    digest, training = hashlib.sha256(), prepared.training
+    for text in (VERSION, options.model_dump_json(exclude=PASSING), prepared.trained_on.model_dump_json()):
+        digest.update(text.encode())
+    for values in (training.windows.start, training.facts["fold"].to_numpy(), prepared.task.encode(training)):
+        digest.update(np.ascontiguousarray(values).data)
+    return digest.hexdigest()
+
+
+def new_job(prepared: Prepared, device: torch.device, scaling: Scaling | None = None) -> tuple[Job, list[str]]:
     facts, cut, spec = prepared.training.facts, prepared.training.windows, prepared.spec
-    objective, device = (
-        OBJECTIVES[prepared.task_name].value(prepared.task, spec),
-        hardware.choose_device(device_name),
-    )
+    objective = OBJECTIVES[prepared.task_name].value(prepared.task, spec)
     mean, deviations = (fresh := objective.scaling()).adapt(cut)
     scaling = scaling or fresh
     if not deviations.any():

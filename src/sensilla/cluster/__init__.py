@@ -1,0 +1,1 @@
+"""Driving the workflow in other places: on several devices, or on a Ray cluster."""

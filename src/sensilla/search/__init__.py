@@ -1,0 +1,1 @@
+"""Driving the workflow many times: comparing networks, cross-validating and searching."""

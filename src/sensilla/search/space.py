@@ -1,0 +1,70 @@
+"""What a search may try, worked out from the settings that each network declares."""
+
+from typing import Any
+
+import optuna
+
+from sensilla.networks import NETWORKS
+from sensilla.networks.auto import PROMISING
+from sensilla.networks.blueprints import blueprints, listed, parsed, spelt, suits
+from sensilla.runtime.cost import UNLIMITED, Cost
+from sensilla.search.contest import Contest, Entry
+from sensilla.workflow import recipes
+
+SIZES = ("width", "hidden", "filters", "count", "rules")
+USUAL = {"scale": 0, "depth": 0, "reach": 0, "window": 0, "pace": 0, "decay": 0, "schedule": "linear"}
+
+
+class Space:
+    """Shapes and rates are steps from each network's own, so that what one trial teaches carries over to the others.
+
+    What the user has set stays as it is.
+    """
+
+    def __init__(self, contest: Contest) -> None:
+        self.contest, self.options, forms = contest, contest.question.options, contest.question.forms
+        self.smallest = -1 if Cost.allowed(self.options) == UNLIMITED else -3
+        self.first = self.networks = listed(self.options.network)
+        if "network" not in self.options.model_fields_set and contest.question.module is None:
+            self.networks = [
+                part.name for part in NETWORKS if suits(part.name, forms) and "pretrained" not in part.supports
+            ]
+            self.first = [name for name in PROMISING if name in self.networks]
+
+    def openings(self) -> list[dict[str, Any]]:
+        """The networks to try as they are, before any is changed."""
+        return [USUAL | {"network": network, "bidirectional": False, "attention": False} for network in self.first]
+
+    def draw(self, trial: optuna.Trial) -> Entry:
+        question = self.contest.question.changed(network=trial.suggest_categorical("network", self.networks))
+        name, settings = parsed(question.options.network)
+        members = question.networks
+        if question.module is None and [own.name for own in members] == [name]:
+            usual = blueprints(name, str(self.options.task), question.forms)[0]
+            settings = self._shape(trial, usual.settings, usual.form) | settings
+        entry: Entry = {"network": spelt(name, settings)}
+        if self.contest.window and (step := trial.suggest_int("window", -1, 1)):
+            entry["window"] = str(max(2, round(self.contest.window * 2.0**step)))
+        trained = [own.family.recipe for own in members if own.family.recipe.learner == "gradient"]
+        if len(trained) == 1:
+            recipe = recipes.tuned(trained[0], self.options)
+            if not self.options.learning_rate and (step := trial.suggest_int("pace", -2, 1)):
+                entry["learning_rate"] = float(f"{recipe.learning_rate * 2.0**step:.2g}")
+            if self.options.weight_decay is None and (step := trial.suggest_int("decay", -1, 1)):
+                entry["weight_decay"] = float(f"{recipe.weight_decay * 4.0**step:.2g}")
+            if not self.options.schedule and trial.suggest_categorical("schedule", ["linear", "cosine"]) == "cosine":
+                entry["schedule"] = "cosine"
+        return entry
+
+    def _shape(self, trial: optuna.Trial, usual: dict[str, Any], form: str) -> dict[str, Any]:
+        drawn = {}
+        for key, value in usual.items():
+            if key in SIZES:
+                drawn[key] = max(min(4, value), round(value * 2.0 ** trial.suggest_int("scale", self.smallest, 1)))
+            elif key == "depth":
+                drawn[key] = max(1, value + trial.suggest_int("depth", -1, 1))
+            elif key == "kernel":
+                drawn[key] = round(value * 1.6 ** trial.suggest_int("reach", -1, 1)) | 1
+            elif key in ("bidirectional", "attention") and form == "window":
+                drawn[key] = trial.suggest_categorical(key, [False, True])
+        return {key: value for key, value in drawn.items() if value != usual[key]}
