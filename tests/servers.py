@@ -17,6 +17,7 @@ from pathlib import Path
 
 import httpx
 import polars as pl
+import psutil
 from makers import program
 from polars.testing import assert_frame_equal
 
@@ -200,3 +201,33 @@ def assert_same(decisions, expected, *left_out):
         [own for own in decisions if len(own) > 4 and "detail" not in own], infer_schema_length=None
     ).select(expected.columns)
     assert_frame_equal(got, expected, abs_tol=2e-4, rel_tol=2e-4, check_dtypes=False)
+
+
+def isolated(*command, timeout):
+    """Runs where loopback is the only network, and leaves no process behind."""
+    alone = [program("unshare"), "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
+    setting_up = ["sh", "-c", f'{program("ip")} link set lo up && exec "$@"', "-"]
+    subprocess.run([*alone, *setting_up, *command], check=True, timeout=timeout)
+
+
+class RayNode(subprocess.Popen):
+    def kill(self):
+        """Every process of the node at once, as when its power fails."""
+        with contextlib.suppress(psutil.Error):
+            for own in [*psutil.Process(self.pid).children(recursive=True), psutil.Process(self.pid)]:
+                with contextlib.suppress(psutil.Error):
+                    own.kill()
+
+    def __exit__(self, *error):
+        self.kill()
+        super().__exit__(*error)
+
+
+def ray_node(folder, is_head=False):
+    """One core. The head is at 127.0.0.1:6379, so call this only inside `isolated`."""
+    words = [Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=1", "--node-ip-address=127.0.0.1"]
+    words += ["--head", "--include-dashboard=false"] if is_head else ["--address=127.0.0.1:6379"]
+    setting = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "RAY_TMPDIR": folder, "PYTHONUNBUFFERED": "1"}
+    node = RayNode([*words, f"--object-store-memory={2**28}"], env=os.environ | setting, stdout=subprocess.PIPE)
+    assert any(b"Ray runtime started" in line for line in node.stdout)
+    return node

@@ -19,7 +19,7 @@ import pytest
 import trustme
 from makers import mixed, program, troubled
 from paho.mqtt import client as paho
-from servers import Mosquitto, RabbitMq, assert_same, decided, event_loop, free_port, listens, serving, until
+from servers import Mosquitto, RabbitMq, assert_same, decided, event_loop, free_port, isolated, listens, serving, until
 
 import sensilla
 from sensilla import SensillaError
@@ -338,16 +338,7 @@ with serving(model, sources="dds://7/imu") as client:
     [writer.write(Imu("arm", *row)) for row in data.rows()]
     assert_same(decided(client, 8, device="arm"), model.predict(data))
 """
-    alone = [
-        program("unshare"),
-        "--map-root-user",
-        "--net",
-        "sh",
-        "-c",
-        f'{program("ip")} link set lo up && exec "$@"',
-        "-",
-    ]
-    subprocess.run([*alone, sys.executable, "-c", script], check=True, timeout=120)
+    isolated(sys.executable, "-c", script, timeout=120)
 
 
 def test_a_serial_port_with_a_banner_and_a_header(model):

@@ -1,11 +1,14 @@
 """Making good use of this computer."""
 
+import ctypes
 import gc
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 CORES = "SENSILLA_CORES"
+TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3
 
 
 def cores() -> int:
@@ -24,3 +27,18 @@ def rare_collections() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*thresholds)
+
+
+@contextmanager
+def memory_kept() -> Iterator[None]:
+    """Glibc gives large blocks back to the system at every step of training, and faults them in again at the next."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    tune = ctypes.CDLL(None).mallopt
+    tune(MMAP_THRESHOLD, 2**25)
+    tune(TRIM_THRESHOLD, 2**30)
+    try:
+        yield
+    finally:
+        tune(TRIM_THRESHOLD, 2**26)  # where it would have come to by itself

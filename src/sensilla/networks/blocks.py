@@ -35,9 +35,23 @@ def conv(
     bias: bool = False,
     groups: int = 1,
 ) -> nn.Conv2d:
-    layer = nn.Conv2d(inputs, outputs, (1, kernel), (1, stride), (0, padding), (1, dilation), groups, bias)
+    kind = Depthwise if groups == inputs > 1 else nn.Conv2d
+    layer = kind(inputs, outputs, (1, kernel), (1, stride), (0, padding), (1, dilation), groups, bias)
     layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
     return layer
+
+
+class Depthwise(nn.Conv2d):
+    """Always in float32: in bfloat16, oneDNN never finishes compiling a wide kernel."""
+
+    def forward(self, image: Tensor) -> Tensor:
+        with torch.autocast(image.device.type, enabled=False):
+            return super().forward(image.float()).to(image.dtype)
+
+
+def bears_bfloat16(module: nn.Module) -> bool:
+    convolutions = (own for own in module.modules() if isinstance(own, nn.Conv1d | nn.Conv2d))
+    return all(isinstance(own, Depthwise) or not own.groups == own.in_channels > 1 for own in convolutions)
 
 
 class MaxOfThree(nn.MaxPool2d):

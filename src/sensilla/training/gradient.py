@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from sensilla.data.runs import Ints
 from sensilla.errors import SensillaError
 from sensilla.networks import Encoder, Recipe
-from sensilla.networks.blocks import Chance
+from sensilla.networks.blocks import Chance, bears_bfloat16
 from sensilla.objectives.model import Member
 from sensilla.training.hardware import mixed_precision
 from sensilla.training.job import CHUNK_VALUES, HeldOut, Job, Turn, in_batches
@@ -79,7 +79,7 @@ def fit(member: Member, job: Job, held: HeldOut, fold: int, turn: Turn) -> Tenso
     )
     steps = math.ceil(_steps(recipe, job, index, batch) / (1 - course.opening))
     scaled, targets = held.inputs[held.fold == fold], held.targets[held.fold == fold]
-    optimiser, losses = make_optimiser(member, recipe), []
+    optimiser, losses, is_mixed = make_optimiser(member, recipe), [], recipe.is_mixed and bears_bfloat16(member)
     state = State(member, optimiser, turn.rng)
     now, joined = state.restore(diary.recall()), team.joined(course)
     deadline = turn.deadline.share(TRAINING_SHARE)
@@ -93,7 +93,7 @@ def fit(member: Member, job: Job, held: HeldOut, fold: int, turn: Turn) -> Tenso
         stage, within = course.place(now.done - 0.5 / steps)
         optimiser.param_groups[0]["lr"] = learning_rate(recipe, within)
         member.training or member.train()
-        with mixed_precision(job.device, recipe.is_mixed):
+        with mixed_precision(job.device, is_mixed):
             loss = joined(stage, inputs, wanted)
         optimiser.zero_grad()
         team.backward(loss)

@@ -11,7 +11,7 @@ import torch
 
 from sensilla.budget import Deadline
 from sensilla.errors import SensillaError, first_line
-from sensilla.machine import cores
+from sensilla.machine import cores, memory_kept
 from sensilla.training.job import Turn
 
 T = TypeVar("T")
@@ -71,7 +71,7 @@ def side_by_side(
         return work[place](Turn(rngs[place], deadline.share(1 / rounds_left), advance))
 
     if len(work) == 1:
-        with threads(cores() if is_long else 1):
+        with threads(cores() if is_long else 1), memory_kept():
             return [run(0)]
     with threads(1), ThreadPoolExecutor(workers) as pool:
         futures = [pool.submit(run, place) for place in range(len(work))]
