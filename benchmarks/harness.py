@@ -79,8 +79,8 @@ def _peak_heap(process: int) -> float:
     return peak * 1024 / 1e9
 
 
-def peer_python(folder: Path) -> Path:
-    python, requirements = folder.absolute() / "bin" / "python", WORKERS / "requirements.txt"
+def peer_python(folder: Path, listed: str = "requirements.txt") -> Path:
+    python, requirements = folder.absolute() / "bin" / "python", WORKERS / listed
     if not python.exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
     subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", requirements], check=True)

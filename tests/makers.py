@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+import struct
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from tensorboardX.proto.event_pb2 import Event
 
 import sensilla
 from sensilla.runtime.predictor import Predictor
@@ -93,3 +95,14 @@ def troubled(rng, rate=100):
     values[:9, 1] = values[200:230, 0] = values[400:470] = values[rng.integers(1500, size=20), 2] = np.nan
     kept = ~np.isin(np.arange(1500), [300, 620, 621, *range(700, 709), *range(900, 1100), 1105])
     return pl.DataFrame(values, list("xyz")).with_columns(time=np.arange(1500) / rate).filter(kept)
+
+
+def scalars(run):
+    """What TensorBoard would draw."""
+    content, found = b"".join(own.read_bytes() for own in sorted(Path(run).glob("events*"))), {}
+    while content:
+        (size,) = struct.unpack("<Q", content[:8])
+        event, content = Event.FromString(content[12 : 12 + size]), content[16 + size :]
+        for value in event.summary.value:
+            found.setdefault(value.tag, []).append(value.simple_value)
+    return found

@@ -22,6 +22,7 @@ from makers import program
 from polars.testing import assert_frame_equal
 
 ROOT = Path(__file__).parent.parent
+RAY_HEAD = "127.0.0.2:6379"
 SYSTEM = ["/usr/sbin", "/usr/lib/rabbitmq/bin", *map(str, Path("/usr/lib/postgresql").glob("*/bin"))]
 
 
@@ -211,12 +212,14 @@ def isolated(*command, timeout):
 
 
 class RayNode(subprocess.Popen):
+    def processes(self):
+        return [] if self.poll() is not None else [own := psutil.Process(self.pid), *own.children(recursive=True)]
+
     def kill(self):
         """Every process of the node at once, as when its power fails."""
-        with contextlib.suppress(psutil.Error):
-            for own in [*psutil.Process(self.pid).children(recursive=True), psutil.Process(self.pid)]:
-                with contextlib.suppress(psutil.Error):
-                    own.kill()
+        for own in self.processes():
+            with contextlib.suppress(psutil.Error):
+                own.kill()
 
     def __exit__(self, *error):
         self.kill()
@@ -224,10 +227,16 @@ class RayNode(subprocess.Popen):
 
 
 def ray_node(folder, is_head=False):
-    """One core. The head is at 127.0.0.1:6379, so call this only inside `isolated`."""
-    words = [Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=1", "--node-ip-address=127.0.0.1"]
-    words += ["--head", "--include-dashboard=false"] if is_head else ["--address=127.0.0.1:6379"]
-    setting = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "RAY_TMPDIR": folder, "PYTHONUNBUFFERED": "1"}
-    node = RayNode([*words, f"--object-store-memory={2**28}"], env=os.environ | setting, stdout=subprocess.PIPE)
+    """One core. The head is at a fixed port, so call this only inside `isolated`."""
+    words = [
+        Path(sys.executable).with_name("ray"),
+        "start",
+        "--block",
+        "--num-cpus=1",
+        f"--object-store-memory={2**28}",
+    ]
+    head = ["--head", "--include-dashboard=false", "--node-ip-address=127.0.0.2"]
+    words += head if is_head else [f"--address={RAY_HEAD}", "--node-ip-address=127.0.0.3"]
+    node = RayNode(words, env=os.environ | {"RAY_TMPDIR": folder, "PYTHONUNBUFFERED": "1"}, stdout=subprocess.PIPE)
     assert any(b"Ray runtime started" in line for line in node.stdout)
     return node

@@ -1,7 +1,6 @@
 """Comparing, cross-validating and searching; the choices of training; logs and checkpoints."""
 
 import shlex
-import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -10,9 +9,8 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from makers import activities, probabilities
+from makers import activities, probabilities, scalars
 from servers import until
-from tensorboardX.proto.event_pb2 import Event
 from torch import nn
 
 import sensilla
@@ -41,7 +39,9 @@ def test_a_comparison_keeps_the_best_which_is_what_fit_gives_alone(run, open_pag
     first, second = model.report["leaderboard"]["rows"]
     assert first["options"] == "--network spectral:frame=16" and first["score"] > second["score"]
     assert first["size"] == len(model.predictor.graph.content) and second["latency"] > 0 < second["seconds"]
-    assert model.predictor.graph.content == alone.predictor.graph.content and model.report["test"] == alone.report["test"]
+    assert (
+        model.predictor.graph.content == alone.predictor.graph.content and model.report["test"] == alone.report["test"]
+    )
     assert "chosen" in open_page("m.report.html").inner_text("#leaderboard")
 
 
@@ -56,9 +56,18 @@ def test_a_search_never_sees_the_test_side_and_keeps_to_its_limit():
     data = activities().with_columns(pl.col("x", "y") + pl.Series(np.random.default_rng(0).normal(0, 3, 10800)))
     tested = pl.col("subject") >= 5
     spoilt = data.with_columns(pl.when(tested).then(pl.col("x") * 0 + pl.col("z")).otherwise("x").alias("x"))
-    options = PLAIN | {"window": None, "search": True, "trials": 3, "network": "spectral,kernels", "test": "subject >= 5"}
+    options = PLAIN | {
+        "window": None,
+        "search": True,
+        "trials": 3,
+        "network": "spectral,kernels",
+        "test": "subject >= 5",
+    }
     one, other = (sensilla.fit(own, max_size="40kB", **options) for own in (data, spoilt))
-    boards = [[(row["options"], row["score"], row["status"]) for row in own.report["leaderboard"]["rows"]] for own in (one, other)]
+    boards = [
+        [(row["options"], row["score"], row["status"]) for row in own.report["leaderboard"]["rows"]]
+        for own in (one, other)
+    ]
     assert boards[0] == boards[1] and ("--network kernels", None, "over the limit") in boards[0]
     assert one.predictor.graph.content == other.predictor.graph.content and len(one.predictor.graph.content) <= 40_000
     assert one.report["test"] != other.report["test"]
@@ -128,7 +137,9 @@ def test_folds_leave_a_chosen_test_side_out_and_forecast_only_forwards():
     data = data.with_columns(step=pl.int_range(pl.len()))
     last = len(data) * 4 // 5
     report = sensilla.fit(data, network="linear", folds=2, test=f"step >= {last}", ignore="step", **options).report
-    rows = [[int(own) for own in fold["held_out"][0].split()[-1].split("-")] for fold in report["cross_validation"]["folds"]]
+    rows = [
+        [int(own) for own in fold["held_out"][0].split()[-1].split("-")] for fold in report["cross_validation"]["folds"]
+    ]
     assert 1 < rows[0][0] < rows[0][1] < rows[1][0] < rows[1][1] <= last and report["test"]["n"] and report["details"]
 
 
@@ -172,22 +183,14 @@ def test_the_focal_loss_is_the_papers():
 
 def test_a_weighted_loss_finds_more_of_a_rare_class():
     rng = np.random.default_rng(0)
-    table = pl.DataFrame({"fault": (rare := rng.random(6000) < 0.04), "a": rng.normal(1.5 * rare), "b": rng.normal(size=6000)})
+    table = pl.DataFrame(
+        {"fault": (rare := rng.random(6000) < 0.04), "a": rng.normal(1.5 * rare), "b": rng.normal(size=6000)}
+    )
     plain, weighted = (
         sensilla.fit(table, target="fault", layout="table", network="linear", loss=loss).report["details"]["classes"][1]
         for loss in (None, "weighted")
     )
     assert plain["recall"] < 0.35 and weighted["recall"] > 0.6
-
-
-def scalars(path):
-    content, found = path.read_bytes(), {}
-    while content:
-        (size,) = struct.unpack("<Q", content[:8])
-        event, content = Event.FromString(content[12 : 12 + size]), content[16 + size :]
-        for value in event.summary.value:
-            found.setdefault(value.tag, []).append(value.simple_value)
-    return found
 
 
 def test_a_killed_fit_goes_on_to_the_same_model_and_logs_its_training(run):
@@ -199,10 +202,14 @@ def test_a_killed_fit_goes_on_to_the_same_model_and_logs_its_training(run):
         process.kill()
     assert not Path("m.sensilla").exists()
     assert "Went on from the checkpoints" in run(*words, "--logs", "resumed", "-o", "m.sensilla").err
-    assert "Went on" not in run(*words, "--logs", "whole", "-o", "w.sensilla").err and not list(Path().glob("*.checkpoints"))
+    assert "Went on" not in run(*words, "--logs", "whole", "-o", "w.sensilla").err and not list(
+        Path().glob("*.checkpoints")
+    )
     assert np.array_equal(*(probabilities(sensilla.load(own).predict("a.csv")) for own in ("m.sensilla", "w.sensilla")))
-    resumed, whole = (scalars(next(Path(own).glob("denoising_autoencoder-1/events*"))) for own in ("resumed", "whole"))
-    assert len(resumed["learning_rate"]) < len(whole["learning_rate"]) and max(whole["learning_rate"]) == pytest.approx(0.02)
+    resumed, whole = (scalars(f"{own}/denoising_autoencoder-1") for own in ("resumed", "whole"))
+    assert len(resumed["learning_rate"]) < len(whole["learning_rate"]) and max(whole["learning_rate"]) == pytest.approx(
+        0.02
+    )
     assert whole["pretraining_loss"][-1] < whole["pretraining_loss"][0] and whole["loss"][-1] < whole["loss"][0]
     assert len(whole["held_out_loss"]) == 8
 

@@ -154,7 +154,9 @@ def test_printed_rules_are_the_ones_that_run():
 def test_a_fuzzy_model_reports_its_rules(run):
     rng = np.random.default_rng(0)
     table = pl.DataFrame({"heat": rng.uniform(20, 100, 900), "hum": rng.normal(size=900)})
-    table.with_columns(state=pl.when(pl.col("heat") > 70).then(pl.lit("hot")).otherwise(pl.lit("<fine>"))).write_csv("t.csv")
+    table.with_columns(state=pl.when(pl.col("heat") > 70).then(pl.lit("hot")).otherwise(pl.lit("<fine>"))).write_csv(
+        "t.csv"
+    )
     words = "fit t.csv --target state --layout table --network fuzzy_sequential:rules=8,clauses=1 -o m.sensilla"
     assert re.search(r"heat is over [6-8]\d.* hot +\d+%", run(*words.split()).out)
     assert len(sensilla.load("m.sensilla").report["rules"]) == 8

@@ -21,7 +21,10 @@ def run(bench: Bench) -> Iterator[Table]:
             rival.kill()
 
     ours, plain = (
-        median(bench.time(sys.executable, WORKERS / "inception.py", loop).result["rate"] for _ in range(bench.seeds))
+        median(
+            bench.time(sys.executable, WORKERS / "training.py", loop, "inception").result["rate"]
+            for _ in range(bench.seeds)
+        )
         for loop in ("sensilla", "plain")
     )
 

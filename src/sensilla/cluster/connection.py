@@ -25,7 +25,7 @@ def connected(address: str, device: str | None = None) -> Iterator[Cluster]:
     """A connection that the caller already has is used, and left open."""
     if not importlib.util.find_spec("ray"):
         raise SensillaError('--cluster needs its extra: pip install ".[cluster]" in Sensilla\'s folder.')
-    if address != "auto" and _reached(address).startswith("127."):
+    if address != "auto" and _reached(address) == "127.0.0.1":
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # or Ray would use the address of the LAN
     import ray
 

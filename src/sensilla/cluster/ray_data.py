@@ -1,5 +1,6 @@
 """Batch prediction on Ray Data. This machine reads and cuts, and the cluster runs the graph."""
 
+import logging
 import os
 import pickle
 from collections.abc import Iterator
@@ -28,6 +29,7 @@ def predict(
         import ray
 
         context = ray.data.DataContext.get_current()
+        logging.getLogger("ray.data").setLevel(logging.ERROR)
         context.enable_progress_bars = context.print_on_execution_start = False
         model = ray.put(predictor.file)
 

@@ -1,7 +1,5 @@
 """A search's trials side by side on Ray Tune, proposed and pruned by the same study as on one machine."""
 
-import contextlib
-import io
 import os
 import pickle
 import tempfile
@@ -71,7 +69,7 @@ def _run(cluster: Cluster, lineup: Lineup, site: Site) -> None:
     bridge, parts = Bridge(lineup), [list(registry) for registry in REGISTRIES]
     attempt = tune.with_parameters(_attempt, contest=lineup.contest, parts=parts)
     slots = cluster.gpus or sum(cluster.cores)
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+    with tempfile.TemporaryDirectory() as folder:
         tune.Tuner(
             tune.with_resources(attempt, {"cpu": 1, "gpu": int(cluster.gpus > 0)}),
             tune_config=tune.TuneConfig(

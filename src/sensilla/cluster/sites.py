@@ -1,8 +1,9 @@
 """Where a `fit` does its work, by its options."""
 
 import logging
+import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 
 from sensilla.errors import SensillaError
@@ -30,6 +31,7 @@ def opened(options: FitOptions) -> Iterator[tuple[Site, Runner]]:
 
             if options.device not in (None, "auto", "cpu", "cuda"):
                 raise SensillaError("with --cluster, --device is cpu or cuda. Ray picks among the GPUs.")
+            stack.enter_context(redirect_stdout(sys.stderr))  # Ray's remarks are no results
             cluster = stack.enter_context(connected(options.cluster, options.device))
             from sensilla.cluster import ray_train, ray_tune
 

@@ -1,5 +1,6 @@
 """Taking a share of a member's weights away: whole channels, or the rank of its layers."""
 
+import copy
 import math
 from collections.abc import Callable
 
@@ -8,7 +9,7 @@ import torch_pruning
 from torch import Tensor, nn
 
 from sensilla.errors import SensillaError, first_line
-from sensilla.networks.compact import Layer, TensorTrain, replace_layers, resized
+from sensilla.networks.compact import Layer, TensorTrain, replace_layers, resized, shaped_like
 from sensilla.objectives.model import Member
 
 
@@ -17,13 +18,15 @@ def prune(member: Member, share: float, sample: Tensor) -> None:
     if any(isinstance(own, TensorTrain) for own in member.modules()):
         raise SensillaError("a tensor train cannot be pruned. Prune the original model, or use --distill.")
     channels = 1 - math.sqrt(1 - share)  # most layers lose both inputs and outputs
+    whole = copy.deepcopy(member)
     try:
         importance = torch_pruning.importance.GroupMagnitudeImportance()
         torch_pruning.pruner.BasePruner(
             member.eval(), sample[:2], importance, pruning_ratio=channels, ignored_layers=[member.head]
         ).step()
         member(sample[:2])
-    except (RuntimeError, IndexError, ValueError, TypeError) as error:
+        shaped_like(whole, member.state_dict()).load_state_dict(member.state_dict())  # or it could not be opened again
+    except (RuntimeError, IndexError, ValueError, TypeError, AssertionError) as error:
         raise SensillaError(f"this network cannot be pruned ({first_line(error)}). Use --distill.") from error
 
 

@@ -99,6 +99,7 @@ class Blend:
     """For each task, and for tables, several networks that are fitted apart and weighed on held-out data."""
 
     networks: dict[str, tuple[str, ...]]
+    for_cases: Callable[[Shape], list[str]] = lambda shape: []  # further ones, to classify whole cases
 
 
 @dataclass(frozen=True)

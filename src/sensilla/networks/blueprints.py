@@ -68,6 +68,10 @@ class Blueprint:
         return encoder
 
     @property
+    def label(self) -> str:
+        return spelt(self.name, {key: own for key, own in self.settings.items() if key == "front"})
+
+    @property
     def saved_settings(self) -> dict[str, Any]:
         """A model file holds no code, and no path of this machine."""
         plain = {key: value for key, value in self.settings.items() if not isinstance(value, nn.Module)}
@@ -106,8 +110,10 @@ def _plain(name: str) -> str:
     return name if name in NETWORKS.parts else name.strip().lower().replace("-", "_")
 
 
-def blueprints(network: str | nn.Module, task: str = "classify", forms: Sequence[str] = ("window",)) -> list[Blueprint]:
-    """The encoders that `--network NAME:setting=value,...` stands for."""
+def blueprints(
+    network: str | nn.Module, task: str = "classify", forms: Sequence[str] = ("window",), cases: Shape | None = None
+) -> list[Blueprint]:
+    """The encoders that `--network NAME:setting=value,...` stands for. `cases` is given if each example is whole."""
     if isinstance(network, nn.Module):
         if not (form := next((own for own in forms if own in Borrowed.forms), None)):
             raise SensillaError(
@@ -127,7 +133,8 @@ def blueprints(network: str | nn.Module, task: str = "classify", forms: Sequence
     )
     if settings:
         raise SensillaError(f"--network {name} has no settings. Its members do: {', '.join(members)}.")
-    return [blueprint(member, {}, forms) for member in members]
+    further = family.for_cases(cases) if cases and task == "classify" else []
+    return [blueprint(*parsed(member), forms) for member in [*members, *further]]
 
 
 def encoders(name: str) -> tuple[type[Encoder], ...]:

@@ -1,5 +1,6 @@
 """Fuzzy networks, in the three arrangements of Das, Sen and Maulik, "A Survey on Fuzzy Deep Neural Networks", 2020."""
 
+import itertools
 from typing import Annotated
 
 import torch
@@ -13,7 +14,7 @@ from sensilla.networks.cnn import CNN
 Count = Annotated[int, Field(ge=2, le=1024)]
 Clauses = Annotated[int, Field(ge=1, le=8)]
 MEASURES = ("level", "spread", "roughness")
-STEEPNESS, CHOICE_PACE = 3.0, 10.0
+STEEPNESS, CHOICE_PACE, MOST_PAIRS = 3.0, 10.0, 120
 
 
 class Rules(nn.Module):
@@ -26,7 +27,9 @@ class Rules(nn.Module):
     def __init__(self, shape: Shape, count: int, clauses: int) -> None:
         super().__init__()
         self.kinds = MEASURES if shape.window > 2 else MEASURES[:1]
-        measures = shape.channels * len(self.kinds)
+        pairs = sorted(itertools.combinations(range(shape.channels), 2), key=lambda pair: pair[1] - pair[0])
+        self.pairs = pairs[: MOST_PAIRS * (shape.window > 2)]
+        measures = shape.channels * len(self.kinds) + len(self.pairs)
         self.mean, self.gain = nn.Buffer(torch.zeros(measures)), nn.Buffer(torch.ones(measures))
         self.choices = nn.Parameter(torch.randn(count, clauses, measures) / CHOICE_PACE)
         self.bars = nn.Parameter(torch.zeros(count, clauses, measures))
@@ -34,8 +37,16 @@ class Rules(nn.Module):
 
     def _measures(self, signal: Tensor) -> Tensor:
         level = signal.mean(dim=2, keepdim=True)
-        moves = [signal - level, signal[..., 1:] - signal[..., :-1]][: len(self.kinds) - 1]
-        return torch.cat([level[..., 0], *((own.square().mean(dim=2) + 1e-6).log() / 2 for own in moves)], dim=1)
+        if len(self.kinds) == 1:
+            return level[..., 0]
+        moves = signal - level, signal[..., 1:] - signal[..., :-1]
+        spread, roughness = ((own.square().mean(dim=2) + 1e-6).sqrt() for own in moves)
+        measures = [level[..., 0], spread.log(), roughness.log()]
+        if self.pairs:
+            unit = moves[0] / spread.unsqueeze(2)
+            places = [first * signal.shape[1] + second for first, second in self.pairs]
+            measures.append((unit @ unit.mT).flatten(1)[:, places] / signal.shape[2])
+        return torch.cat(measures, dim=1)
 
     @torch.no_grad()
     def adapt(self, sample: Tensor) -> None:
@@ -66,8 +77,12 @@ class Rules(nn.Module):
             measure = int(self.choices[rule, place].argmax())
             kind, channel = divmod(measure, len(channels))
             bar = self.bars[rule, place, measure] / self.gain[measure] + self.mean[measure]
-            value = bar.exp() * deviations[channel] if kind else bar * deviations[channel] + means[channel]
-            name = f"the {self.kinds[kind]} of {channels[channel]}" if len(self.kinds) > 1 else channels[channel]
+            if kind >= len(self.kinds):
+                first, second = self.pairs[measure - len(self.kinds) * len(channels)]
+                name, value = f"the correlation of {channels[first]} with {channels[second]}", bar
+            else:
+                name = f"the {self.kinds[kind]} of {channels[channel]}" if len(self.kinds) > 1 else channels[channel]
+                value = bar.exp() * deviations[channel] if kind else bar * deviations[channel] + means[channel]
             return f"{name} is {'over' if self.slopes[rule, place, measure] > 0 else 'under'} {float(value):.4g}"
 
         count, clauses = self.bars.shape[:2]
@@ -76,7 +91,7 @@ class Rules(nn.Module):
 
 class Fuzzy(Encoder):
     forms = ("window", "table")
-    recipe = Recipe(learning_rate=0.015, weight_decay=0.01, epochs=60, steps=(400, 1200), is_threaded=False)
+    recipe = Recipe(learning_rate=0.015, weight_decay=0.01, epochs=60, steps=(400, 1200), is_mixed=False)
 
     def __init__(self, shape: Shape, rules: int, clauses: int) -> None:
         super().__init__()
@@ -90,7 +105,7 @@ class Fuzzy(Encoder):
 class Sequential(Fuzzy):
     """Fuzzy rules, whose strengths are all that a perceptron sees."""
 
-    def __init__(self, shape: Shape, rules: Count = 48, clauses: Clauses = 2, width: Width = 64) -> None:
+    def __init__(self, shape: Shape, rules: Count = 96, clauses: Clauses = 2, width: Width = 64) -> None:
         super().__init__(shape, rules, clauses)
         self.layers = nn.Sequential(nn.BatchNorm1d(rules), nn.Linear(rules, width), nn.SiLU())
         self.tracks = [Track(width, ("mean",))]

@@ -14,6 +14,7 @@ from sensilla.networks.blocks import as_image, power_of_two
 
 TAPS, DILATIONS = 9, 8
 ZERO_MEAN_SHARE = 0.7  # the other kernels see the level, which is what tells postures apart
+Count = Annotated[int, Field(ge=DILATIONS, le=4096)]
 STEEPNESS = 10.0
 FLOOR = 0.01  # keeps the square root away from zero, where it would magnify rounding
 
@@ -29,7 +30,7 @@ class Kernels(Encoder):
 
     recipe = Recipe(learner="ridge", cross_fit=True)
 
-    def __init__(self, shape: Shape, count: Annotated[int, Field(ge=DILATIONS, le=4096)] = 768) -> None:
+    def __init__(self, shape: Shape, count: Count = 768) -> None:
         super().__init__()
         taps = min(TAPS, (shape.window + 1) // 2)
         widest = max(1, (shape.window * 0.6 - 1) // max(1, taps - 1))
@@ -53,11 +54,13 @@ class Kernels(Encoder):
             bank.weight *= gain.view(-1, 1, 1, 1)
             bank.bias.copy_(-drawn * gain)
 
-    def forward(self, signal: Tensor) -> Iterator[Tensor]:
+    def responses(self, signal: Tensor) -> Iterator[Tensor]:
         """One map at a time, so that each is pooled while it is still in the processor's cache."""
         image = as_image(signal)
-        for bank in self.banks:
-            response = bank(image)
+        return (bank(image) for bank in self.banks)
+
+    def forward(self, signal: Tensor) -> Iterator[Tensor]:
+        for response in self.responses(signal):
             yield nn.functional.hardtanh(response)
             yield response.clamp(min=FLOOR)
 

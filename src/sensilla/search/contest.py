@@ -55,7 +55,7 @@ class Contest:
         """A mistake in any network's name or settings shows now, before any training."""
         options = question.options
         rivals = [question.changed(network=own) for own in listed(options.network)]
-        networks = [network for rival in rivals for network in rival.networks]
+        networks = [network for rival in rivals for network in rival.networks()]
         if not options.search:
             recipes.check_use(options, networks)
         is_cheap = not options.search and all(rival.cross_fits for rival in rivals)

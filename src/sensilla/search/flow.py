@@ -27,7 +27,7 @@ def answer(question: Question, deadline: Deadline, site: Site, run: Runner = in_
         raise SensillaError("--folds and --valid both choose what to validate on. Give one of them.")
     if options.search or len(listed(options.network)) > 1 or Cost.allowed(options) != UNLIMITED:
         return _contested(question, deadline, site, run)
-    recipes.check_use(options, question.networks)
+    recipes.check_use(options, question.networks())
     return folds.cross_validated(question, deadline, site) if options.folds else fit.fit(question, deadline, site)
 
 

@@ -38,7 +38,7 @@ class Space:
     def draw(self, trial: optuna.Trial) -> Entry:
         question = self.contest.question.changed(network=trial.suggest_categorical("network", self.networks))
         name, settings = parsed(question.options.network)
-        members = question.networks
+        members = question.networks()
         if question.module is None and [own.name for own in members] == [name]:
             usual = blueprints(name, str(self.options.task), question.forms)[0]
             settings = self._shape(trial, usual.settings, usual.form) | settings

@@ -53,7 +53,7 @@ def calibrate(prepared: Prepared, trained: Trained) -> Calibrated:
         member_weights += [weight / len(family.members)] * len(kept)
         specs += [MemberSpec(network=plan.name, settings=plan.saved_settings, form=plan.form)] * len(kept)
         loss = objective.held_out_loss(own, evidence.targets)
-        families.append({"network": plan.name, "members": len(kept), "share": share, "valid_loss": loss})
+        families.append({"network": plan.label, "members": len(kept), "share": share, "valid_loss": loss})
     ensemble = Ensemble(
         evidence.scaling, objective.front.cpu(), members, torch.tensor(member_weights), calibration.decision
     )

@@ -9,8 +9,10 @@ from sensilla.budget import Deadline
 from sensilla.data import columns, fingerprints
 from sensilla.data.examples import Examples
 from sensilla.data.recordings import Data
+from sensilla.data.spec import WindowSpec
 from sensilla.errors import SensillaError, count
 from sensilla.formats.read import read
+from sensilla.networks import Shape
 from sensilla.networks.blueprints import Blueprint, blueprints, listed, parsed
 from sensilla.objectives import OBJECTIVES
 from sensilla.options import FitOptions, ReadOptions
@@ -50,14 +52,15 @@ class Question:
     def forms(self) -> tuple[str, ...]:
         return OBJECTIVES[str(self.options.task)].value.forms_for(self.data.layout)
 
-    @property
-    def networks(self) -> list[Blueprint]:
+    def networks(self, spec: WindowSpec | None = None) -> list[Blueprint]:
+        """`auto` has further members for some windows, which are known only once the data is prepared."""
         chosen = listed(self.options.network)[0] if self.module is None else self.module
-        return blueprints(chosen, str(self.options.task), self.forms)
+        cases = Shape(*spec.shape) if spec and spec.hop is None else None
+        return blueprints(chosen, str(self.options.task), self.forms, cases)
 
     @property
     def cross_fits(self) -> bool:
-        return all(own.family.recipe.cross_fit for own in self.networks)
+        return all(own.family.recipe.cross_fit for own in self.networks())
 
     def prepared(self) -> Prepared:
         return prepare(self.data, self.options, self.test_data, self.cross_fits, self.hold_out)
@@ -100,7 +103,7 @@ def fit(question: Question, deadline: Deadline, site: Site) -> tuple[Predictor, 
 def learn(question: Question, prepared: Prepared, deadline: Deadline, site: Site) -> Learned:
     """The model, from the training side alone."""
     prepared, training = replace(prepared, test=None), deadline.share(0.85, reserve=PACKAGING_SECONDS)
-    trained = train(prepared, question.networks, question.options, training, site)
+    trained = train(prepared, question.networks(prepared.spec), question.options, training, site)
     hurried = [HURRIED] * training.share(1, 0.3).passed
     with stage("Calibrating and exporting"):
         calibrated = calibrate(prepared, trained)

@@ -1,19 +1,24 @@
-"""Windows a second in training InceptionTime: Sensilla's whole training stage, or a plain float32 loop."""
+"""Windows a second in training: Sensilla's whole training stage, or InceptionTime in a plain float32 loop."""
 
 import json
 import sys
 import time
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 import sensilla
 from sensilla.networks.blueprints import blueprints
 from sensilla.options import FitOptions
+from sensilla.strategies.supervised import Supervised
 from sensilla.workflow.prepare import Prepared, prepare
 from sensilla.workflow.train import train
 
-OPTIONS = FitOptions.of({"test": "subject >= 8", "window": 128, "hop": 64, "epochs": 40})
+OPTIONS = FitOptions.of({"test": "subject >= 8", "window": 128, "hop": 64})
 BATCH = 64
 
 
@@ -41,7 +46,7 @@ class PlainBlock(nn.Module):
         return (self.stack(signal) + self.shortcut(signal)).relu()
 
 
-def plain_rate(prepared: Prepared, warm_up: int = 3, steps: int = 100) -> float:
+def plain_rate(prepared: Prepared, warm_up: int = 3, steps: int = 100) -> dict[str, float]:
     """The steady rate of the loop alone: no augmentation, validation or start-up."""
     windows = torch.from_numpy(prepared.training.windows.gather(slice(None))).contiguous()
     targets = torch.from_numpy(prepared.task.encode(prepared.training))
@@ -53,19 +58,27 @@ def plain_rate(prepared: Prepared, warm_up: int = 3, steps: int = 100) -> float:
         optimiser.zero_grad()
         nn.functional.cross_entropy(network(windows[batch]), targets[batch]).backward()
         optimiser.step()
-    return steps * BATCH / (time.perf_counter() - times[warm_up])
+    return {"rate": steps * BATCH / (time.perf_counter() - times[warm_up])}
 
 
-def sensilla_rate(prepared: Prepared) -> float:
+def sensilla_rate(prepared: Prepared, network: str) -> dict[str, float]:
     """With augmentation, validation and start-up counted in."""
-    start = time.perf_counter()
-    train(prepared, blueprints("inception"), OPTIONS)
-    return float(OPTIONS.epochs * (prepared.training.facts["fold"] != 0).sum() / (time.perf_counter() - start))
+    with mock.patch.object(Supervised, "loss", lambda *given, loss=Supervised.loss: counted(loss, *given)):
+        start = time.perf_counter()
+        trained = train(prepared, blueprints(network, forms=("pattern", "window")), OPTIONS)
+        seconds = time.perf_counter() - start
+    weights = sum(own.numel() for own in trained.families[0].members[0].parameters())
+    return {"rate": sum(batches) / seconds, "weights": weights}
+
+
+def counted(loss: Callable[..., Tensor], *given: Any) -> Tensor:
+    batches.append(len(given[-1]))
+    return loss(*given)
 
 
 data = sensilla.read("watch_exercises/watch.csv.gz", target="exercise", group="subject", series="recording")
-print(
-    json.dumps(
-        {"rate": {"plain": plain_rate, "sensilla": sensilla_rate}[sys.argv[1]](prepare(data, OPTIONS, cross_fit=False))}
-    )
-)
+examples, batches = prepare(data, OPTIONS, cross_fit=False), list[int]()
+if sys.argv[1] == "windows":  # for a peer
+    np.savez(sys.argv[2], X=examples.training.windows.gather(slice(None)), y=examples.task.encode(examples.training))
+else:
+    print(json.dumps(plain_rate(examples) if sys.argv[1] == "plain" else sensilla_rate(examples, sys.argv[2])))
