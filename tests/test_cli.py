@@ -48,7 +48,7 @@ def test_options_come_from_a_file_and_typed_ones_win(run, folder):
         (["--hop", "0"], "whole number of samples"),
         (["--task", "regress"], "needs numbers, but the target activity holds"),
         (["--cap", "5", "--task", "classify"], "--cap is for --task rul, not classify"),
-        (["--network", "patchtst"], "does not suit --task classify. These do: auto, cnn"),
+        (["--network", "patchtst"], "does not suit --task classify. These do: auto, autoencoder, cnn"),
         (["--network", "incepton"], "Did you mean 'inception'"),
         (["--network", "cnn:widht=3"], "Did you mean 'width'"),
         (["--network", "cnn:width=0"], "greater than or equal to 1"),

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -21,9 +22,10 @@ def prune(member: Member, share: float, sample: Tensor) -> None:
     whole = copy.deepcopy(member)
     try:
         importance = torch_pruning.importance.GroupMagnitudeImportance()
-        torch_pruning.pruner.BasePruner(
-            member.eval(), sample[:2], importance, pruning_ratio=channels, ignored_layers=[member.head]
-        ).step()
+        with warnings.catch_warnings(action="ignore"):  # of parameters outside layers, for which the checks below stand
+            torch_pruning.pruner.BasePruner(
+                member.eval(), sample[:2], importance, pruning_ratio=channels, ignored_layers=[member.head]
+            ).step()
         member(sample[:2])
         shaped_like(whole, member.state_dict()).load_state_dict(member.state_dict())  # or it could not be opened again
     except (RuntimeError, IndexError, ValueError, TypeError, AssertionError) as error:

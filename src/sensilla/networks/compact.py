@@ -106,7 +106,7 @@ def resized(like: Layer, weight: Tensor, bias: Tensor | None) -> Layer:
     if isinstance(layer, nn.Linear):
         layer.out_features, layer.in_features = weight.shape
         return layer
-    layer.groups = len(weight) if like.groups == like.out_channels > 1 else like.groups
+    layer.groups = len(weight) if layer.groups == layer.out_channels > 1 else layer.groups
     layer.out_channels, layer.in_channels = len(weight), weight.shape[1] * layer.groups
     if weight.shape[2:] != layer.kernel_size:
         layer.kernel_size = layer.stride = layer.dilation = (1,) * len(layer.kernel_size)
