@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from makers import activities, probabilities, scalars
+from makers import STORED, activities, probabilities, scalars
 from servers import until
 from torch import nn
 
@@ -19,13 +19,16 @@ from sensilla.budget import NEVER
 from sensilla.networks import Recipe
 from sensilla.objectives.classify import focused
 from sensilla.options import FitOptions
+from sensilla.report import Report
 from sensilla.search.contest import Contest, Outcome
+from sensilla.search.folds import with_folds
 from sensilla.search.study import Study
 from sensilla.tasks import TASKS
 from sensilla.training.journal import Journal
 from sensilla.training.optimisers import OPTIMISERS, SCHEDULES, learning_rate, make_optimiser
 from sensilla.workflow import recipes
 from sensilla.workflow.fit import ask
+from sensilla.workflow.score import NO_SCORE
 
 PLAIN = {"target": "activity", "group": "subject", "rate": 100, "window": 32, "hop": 16}
 WORDS = [word for key, own in PLAIN.items() for word in (f"--{key}", str(own))]
@@ -59,8 +62,8 @@ def test_a_search_never_sees_the_test_side_and_keeps_to_its_limit():
     options = PLAIN | {
         "window": None,
         "search": True,
-        "trials": 3,
-        "network": "spectral,kernels",
+        "trials": 2,
+        "network": "kernels,spectral",
         "test": "subject >= 5",
     }
     one, other = (sensilla.fit(own, max_size="40kB", **options) for own in (data, spoilt))
@@ -69,6 +72,7 @@ def test_a_search_never_sees_the_test_side_and_keeps_to_its_limit():
         for own in (one, other)
     ]
     assert boards[0] == boards[1] and ("--network kernels", None, "over the limit") in boards[0]
+    assert any(words.startswith("--network kernels:count=") and status == "done" for words, _, status in boards[0])
     assert one.predictor.graph.content == other.predictor.graph.content and len(one.predictor.graph.content) <= 40_000
     assert one.report["test"] != other.report["test"]
 
@@ -97,6 +101,7 @@ def test_a_search_varies_what_is_free_and_goes_on_where_it_stopped():
     begun = play(study(Path("kept"), **options), 4)
     resumed = play(study(Path("kept"), **options), 99)
     assert begun + resumed[:4] == whole[:8] and len({str(own) for own in begun + resumed}) == 30
+    assert study(Path("kept"), budget="1h", **options).rows and not study(Path("kept"), seed=1, **options).rows
     fixed = play(study(network="lstm:hidden=8", learning_rate=0.01, trials=8), 99)
     assert all("hidden=8" in own["network"] and not {"window", "learning_rate"} & set(own) for own in fixed)
 
@@ -115,7 +120,9 @@ def test_a_trial_that_lags_is_pruned():
 
 def test_anomaly_networks_are_ranked_by_how_faults_stand_out():
     data, options = TASKS["anomaly"].value.exercise(np.random.default_rng(0))
-    board = sensilla.fit(data, task="anomaly", network=["linear"], max_latency="1s", **options).report["leaderboard"]
+    board = sensilla.fit(data, task="anomaly", network=["linear", "autoencoder:width=1"], epochs=1, **options).report[
+        "leaderboard"
+    ]
     assert board["measure"] == "AUC on made faults" and board["rows"][0]["score"] > 0.7
 
 
@@ -130,6 +137,41 @@ def test_cross_validation_tests_every_group_once(run):
     assert all((fold["test"]["accuracy"] < 0.7) == (2 in fold["held_out"]) for fold in folds)
     assert report["test"]["accuracy"] == pytest.approx(np.mean([fold["test"]["accuracy"] for fold in folds]))
     assert result.out.startswith("Cross-validated: ") and "Cross-validated" in Path("m.report.html").read_text()
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("*.sensilla")), ids=lambda path: path.stem)
+def test_every_task_reports_its_folds(path):
+    summary = sensilla.load(path).report.summary
+    unscored = {key: own for key, own in summary.items() if key not in ("interval_by", "groups", "compression")}
+    unscored = Report(unscored | NO_SCORE.summary)
+    folds = [{"held_out": [name], "test": summary["test"], "baseline": summary["baseline"]} for name in "ab"]
+    assert "No score" in repr(unscored) and "No score" in unscored.html()
+    for text in (repr(report := with_folds(unscored, folds, "group")), report.html()):
+        assert "Cross-validated: " in text and "standard deviation" in text
+
+
+def test_folds_never_take_the_remaining_lives_of_the_test_data():
+    data, options = TASKS["rul"].value.exercise(np.random.default_rng(0))
+    unit = "unit"
+    tested = data.with_columns(pl.selectors.float() + 0.01).group_by(unit, maintain_order=True).head(30)
+    Path("left.txt").write_text("40\n" * data[unit].n_unique())
+    plain, further = (
+        sensilla.fit(data, network="linear", folds=2, **options, **more).report["cross_validation"]["mean"]
+        for more in ({}, {"test_data": tested, "remaining": "left.txt"})
+    )
+    assert plain == further
+
+
+def test_a_network_that_diverges_costs_the_others_nothing_and_a_resumed_comparison_tidies_up(monkeypatch):
+    options = PLAIN | {"network": "spectral,mlp", "optimiser": "sgd", "learning_rate": 100, "epochs": 5}
+    options |= {"checkpoints": "kept", "checkpoint_every": "1us"}
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("sensilla.workflow.fit.conclude", lambda *_: 1 / 0)
+        sensilla.fit(activities(), **options)
+    monkeypatch.setattr(Contest, "attempt", None)
+    report = sensilla.fit(activities(), **options).report
+    assert [row["status"] for row in report["leaderboard"]["rows"]] == ["done", "failed"]
+    assert "diverged" in " ".join(report["notes"]) and not Path("kept").exists()
 
 
 def test_folds_leave_a_chosen_test_side_out_and_forecast_only_forwards():

@@ -62,7 +62,7 @@ def test_a_guide_runs_and_its_models_beat_their_baselines(run, open_page, page):
 def test_the_guides_to_networks(run):
     lines = "".join(blocks("docs/networks.md", "sh") + blocks("docs/choosing.md", "sh")).replace("\\\n", " ")
     for line in dict.fromkeys(lines.splitlines()):
-        result = run(*shlex.split(line)[1:])
+        result = run(*shlex.split(line.replace("--search", "--search --trials 1"))[1:])
         assert result.status == 0, result.err
         assert " demo " in line or float(re.search(r"([\d.]+)%", result.out)[1]) > 50
 

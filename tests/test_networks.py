@@ -145,9 +145,8 @@ def test_printed_rules_are_the_ones_that_run():
     rules.slopes.data *= 1e4  # crisp
     readings = dict(zip("abc", (rows[..., 0] * 10 + 100).T, strict=True))
     words = rules.conditions(list("abc"), torch.full((3,), 100.0), torch.full((3,), 10.0))
-    for condition, fires in zip(words, rules(rows).T > 0.5, strict=True):
-        clauses = re.findall(r"(\w) is (over|under) (\S+)", condition)
-        holds = torch.stack([(readings[name] > float(bar)) == (way == "over") for name, way, bar in clauses]).all(dim=0)
+    for clauses, fires in zip(words, rules(rows).T > 0.5, strict=True):
+        holds = torch.stack([(readings[name] > bar) == is_over for name, is_over, bar in clauses]).all(dim=0)
         assert len(clauses) == 2 and (holds == fires).float().mean() > 0.99
 
 
@@ -159,7 +158,10 @@ def test_a_fuzzy_model_reports_its_rules(run):
     )
     words = "fit t.csv --target state --layout table --network fuzzy_sequential:rules=8,clauses=1 -o m.sensilla"
     assert re.search(r"heat is over [6-8]\d.* hot +\d+%", run(*words.split()).out)
-    assert len(sensilla.load("m.sensilla").report["rules"]) == 8
+    rules = sensilla.load("m.sensilla").report["rules"]
+    assert len(rules) == 8 and {own["then"] for own in rules[:2]} == {"hot", "<fine>"}
+    run(*words.split(), "--refit")
+    assert sensilla.load("m.sensilla").report["rules"] != rules
     with open("m.report.html") as page:
         assert "<td>&lt;fine&gt;</td>" in page.read()
 
@@ -181,11 +183,13 @@ def test_lists_of_networks_keep_their_settings():
         ({"network": "cnn,lstm:hiden=8"}, "no setting named 'hiden'. Did you mean 'hidden'"),
         ({"network": "cnn:front=spectogram"}, "Did you mean 'spectrogram'"),
         ({"network": "cnn:activaton=elu"}, "Did you mean 'activation'"),
-        ({"network": "cnn:front=bandpass,band=10-80"}, "half the rate: 50 Hz"),
+        ({"network": "resnet,cnn:front=bandpass,band=10-80"}, "half the rate: 50 Hz"),
         ({"network": "cnn:band=5-10"}, "band is for a front end"),
         ({"network": "lstm:norm=layer"}, "no normalisation to change"),
         ({"network": "lstm:bidirectional=true", "task": "anomaly", "target": None}, "from the steps before it"),
         ({"network": "fcn:norm=group", "task": "anomaly", "target": None}, "the one that it must predict"),
+        ({"network": "lstm:attention"}, "attention needs a value"),
+        ({"network": "front=envelope"}, "as in cnn:front=envelope"),
         ({"optimiser": "adamm"}, "Did you mean 'adam'"),
         ({"schedule": "cosin"}, "Did you mean 'cosine'"),
         ({"loss": "huber"}, "Choose from: cross_entropy, focal, weighted"),

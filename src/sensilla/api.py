@@ -152,8 +152,10 @@ def fit(data: Any, **options: Any) -> Model:
     return fit_model(data, options)
 
 
-def fit_model(data: Any, keywords: dict[str, Any], hold_out: bool = True, spent: float = 0.0) -> Model:
-    """`fit`, for callers that keep no test side or have already `spent` some of the budget."""
+def fit_model(
+    data: Any, keywords: dict[str, Any], hold_out: bool = True, spent: float = 0.0, path: Path | None = None
+) -> Model:
+    """`fit`, for callers that keep no test side, have `spent` some of the budget, or save before checkpoints go."""
     keywords = dict(keywords)
     module = keywords.pop("network") if callable(keywords.get("network")) else None
     test_source = keywords.pop("test_data", None)
@@ -165,7 +167,10 @@ def fit_model(data: Any, keywords: dict[str, Any], hold_out: bool = True, spent:
         from sensilla.workflow.fit import ask
 
         with sites.opened(options) as (site, runner):
-            return Model(*answer(ask(data, options, module, test_source, hold_out), deadline, site, runner))
+            model = Model(*answer(ask(data, options, module, test_source, hold_out), deadline, site, runner))
+            if path:
+                model.save(path)
+    return model
 
 
 def compress_model(model: Model, data: Any, keywords: dict[str, Any], spent: float = 0.0) -> Model:

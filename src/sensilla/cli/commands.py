@@ -89,7 +89,7 @@ def fit(
 
     from sensilla.api import fit_model
 
-    _write(fit_model(own["data"], keywords, spent=started), path, page, own["json"])
+    _report(fit_model(own["data"], keywords, spent=started, path=path), path, page, own["json"])
 
 
 @app.command(sort_key=3)
@@ -168,7 +168,9 @@ def compress(
 
     from sensilla.api import compress_model
 
-    _write(compress_model(original, own["data"], keywords, spent=started), path, page, own["json"])
+    smaller = compress_model(original, own["data"], keywords, spent=started)
+    smaller.save(path)
+    _report(smaller, path, page, own["json"])
 
 
 @app.command(sort_key=6)
@@ -260,8 +262,7 @@ def _model_paths(name: str | Path | None) -> tuple[Path, Path]:
     return path, page
 
 
-def _write(model: "sensilla.Model", path: Path, page: Path, as_json: bool) -> None:
-    model.save(path)
+def _report(model: "sensilla.Model", path: Path, page: Path, as_json: bool) -> None:
     model.report.save(page)
     result("report.txt", model.report.summary, as_json)
     if not as_json:

@@ -27,4 +27,4 @@ NETWORKS.add(
 )
 
 # What a search tries first, of those that suit the task.
-PROMISING = ("auto", "cnn", "resnext", "mobilenet", "gru", "tcn", "mlp", "patchtst", "conv_autoencoder")
+PROMISING = ("auto", "cnn", "resnext", "spectral", "mobilenet", "gru", "tcn", "mlp", "patchtst", "conv_autoencoder")

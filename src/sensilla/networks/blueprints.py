@@ -97,7 +97,11 @@ def listed(text: str) -> list[str]:
 def parsed(network: str) -> tuple[str, dict[str, str]]:
     """The name, which is known to exist, and the settings as text."""
     name, _, text = network.partition(":")
-    pairs = (item.partition("=") for item in text.split(",") if item.strip())
+    pairs = [item.partition("=") for item in text.split(",") if item.strip()]
+    if "=" in name:
+        raise SensillaError(f"--network {network}: settings follow a network's name, as in cnn:{network}.")
+    if bare := next((key for key, sign, _ in pairs if not sign), None):
+        raise SensillaError(f"--network {network}: {bare} needs a value, as in {bare}=true or {bare}=8.")
     return NETWORKS[_plain(name)].name, {_plain(key): value.strip() for key, _, value in pairs}
 
 

@@ -1,7 +1,7 @@
 """Fuzzy networks, in the three arrangements of Das, Sen and Maulik, "A Survey on Fuzzy Deep Neural Networks", 2020."""
 
 import itertools
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import torch
 from pydantic import Field
@@ -15,6 +15,12 @@ Count = Annotated[int, Field(ge=2, le=1024)]
 Clauses = Annotated[int, Field(ge=1, le=8)]
 MEASURES = ("level", "spread", "roughness")
 STEEPNESS, CHOICE_PACE, MOST_PAIRS = 3.0, 10.0, 120
+
+
+class Clause(NamedTuple):
+    measure: str
+    is_over: bool
+    bound: float  # where it is half true
 
 
 class Rules(nn.Module):
@@ -70,10 +76,10 @@ class Rules(nn.Module):
         return (truths + 1e-6).log().sum(dim=2).exp()
 
     @torch.no_grad()
-    def conditions(self, channels: list[str], means: Tensor, deviations: Tensor) -> list[str]:
-        """Each rule in words, with the value at which each clause is half true, in its channel's units."""
+    def conditions(self, channels: list[str], means: Tensor, deviations: Tensor) -> list[list[Clause]]:
+        """Each rule's clauses, with their bounds in the channels' units."""
 
-        def clause(rule: int, place: int) -> str:
+        def clause(rule: int, place: int) -> Clause:
             measure = int(self.choices[rule, place].argmax())
             kind, channel = divmod(measure, len(channels))
             bar = self.bars[rule, place, measure] / self.gain[measure] + self.mean[measure]
@@ -83,10 +89,10 @@ class Rules(nn.Module):
             else:
                 name = f"the {self.kinds[kind]} of {channels[channel]}" if len(self.kinds) > 1 else channels[channel]
                 value = bar.exp() * deviations[channel] if kind else bar * deviations[channel] + means[channel]
-            return f"{name} is {'over' if self.slopes[rule, place, measure] > 0 else 'under'} {float(value):.4g}"
+            return Clause(name, bool(self.slopes[rule, place, measure] > 0), float(value))
 
         count, clauses = self.bars.shape[:2]
-        return [" and ".join(clause(rule, place) for place in range(clauses)) for rule in range(count)]
+        return [[clause(rule, place) for place in range(clauses)] for rule in range(count)]
 
 
 class Fuzzy(Encoder):

@@ -6,9 +6,12 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+import torch
+
 from sensilla.budget import Deadline
-from sensilla.errors import SensillaError
+from sensilla.errors import SensillaError, first_line
 from sensilla.networks.blueprints import listed
+from sensilla.objectives import OBJECTIVES
 from sensilla.runtime.cost import UNLIMITED, Cost
 from sensilla.runtime.modelfile import ModelFile
 from sensilla.search import merit
@@ -56,13 +59,19 @@ class Contest:
         options = question.options
         rivals = [question.changed(network=own) for own in listed(options.network)]
         networks = [network for rival in rivals for network in rival.networks()]
-        if not options.search:
+        if not options.search or "network" in options.model_fields_set:
             recipes.check_use(options, networks)
         is_cheap = not options.search and all(rival.cross_fits for rival in rivals)
         contest = cls(question, bool(options.folds) or is_cheap, None, "")
         spec = (prepared := contest.prepared(rivals[0])).spec
         is_free = spec.hop and not options.window and {"window", "forecast"} & set(question.forms)
-        name = hashlib.sha256(f"{identity(prepared, options)} {question.module!r}".encode()).hexdigest()[:16]
+        with torch.random.fork_rng():
+            objective = OBJECTIVES[prepared.task_name].value(prepared.task, spec)
+            for network in (own for own in networks if own.family.recipe.learner != "none"):
+                objective.member(network)
+        # A search keeps its trials under another budget. A comparison must give every network the same.
+        lasting = options.model_copy(update={"budget": None}) if options.search else options
+        name = hashlib.sha256(f"{identity(prepared, lasting)} {question.module!r}".encode()).hexdigest()[:16]
         return replace(contest, window=spec.window - spec.horizon if is_free else None, name=name)
 
     def prepared(self, question: Question) -> Prepared:
@@ -76,17 +85,15 @@ class Contest:
             outcome = self._outcome(self.question.changed(**trial.entry), deadline, site)
         except Pruned:
             outcome = Outcome({"status": "pruned"})
-        except SensillaError as error:
-            outcome = Outcome({"status": "failed", "reason": str(error)})
+        except (ValueError, RuntimeError, MemoryError) as error:  # one network's failure must not cost the others' work
+            outcome = Outcome({"status": "failed", "reason": first_line(error)})
         about = {"number": trial.number, "entry": trial.entry, "seconds": time.monotonic() - started}
         return replace(outcome, row=about | outcome.row)
 
     def _outcome(self, question: Question, deadline: Deadline, site: Site) -> Outcome:
         prepared, limit = replace(self.prepared(question), test=None), Cost.allowed(question.options)
-        if limit != UNLIMITED and question.options.search:  # with no time, it gives the shape without the training
-            cost = Cost.of(fit.learn(question, prepared, Deadline.after(0), Site(Journal())).predictor.graph)
-            if not cost.within(limit):
-                return Outcome({"status": "over the limit"} | asdict(cost))
+        if limit != UNLIMITED and not (cost := sketched(question, prepared)).within(limit):
+            return Outcome({"status": "over the limit"} | asdict(cost))
         learned = fit.learn(question, prepared, deadline, site)
         assert learned.calibrated
         cost = Cost.of(learned.predictor.graph)
@@ -96,6 +103,18 @@ class Contest:
         if not cost.within(limit):
             return Outcome(row | {"status": "over the limit"})
         return Outcome(row | {"status": "done"}, (learned.predictor.file, learned.summary | {"notes": learned.notes}))
+
+
+def sketched(question: Question, prepared: Prepared) -> Cost:
+    """With no time, a fit gives the model's shape without its training."""
+    return Cost.of(fit.learn(question, prepared, Deadline.after(0), Site(Journal())).predictor.graph)
+
+
+def too_tight(least: Cost) -> SensillaError:
+    return SensillaError(
+        f"the limits are too tight: nothing that was tried is below {least}. Loosen them, give a smaller --network, "
+        "let --search try more, or fit without them and then compress."
+    )
 
 
 def in_turn(lineup: "Lineup", site: Site) -> None:

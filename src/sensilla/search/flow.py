@@ -9,7 +9,7 @@ from sensilla.report import Report
 from sensilla.runtime.cost import UNLIMITED, Cost
 from sensilla.runtime.predictor import Predictor
 from sensilla.search import folds
-from sensilla.search.contest import Contest, Runner, in_turn
+from sensilla.search.contest import Contest, Runner, in_turn, sketched, too_tight
 from sensilla.search.lineup import Lineup
 from sensilla.training.plan import Site
 from sensilla.workflow import fit, recipes
@@ -25,10 +25,17 @@ def answer(question: Question, deadline: Deadline, site: Site, run: Runner = in_
         raise SensillaError("--trials is for --search.")
     if options.folds and options.valid:
         raise SensillaError("--folds and --valid both choose what to validate on. Give one of them.")
-    if options.search or len(listed(options.network)) > 1 or Cost.allowed(options) != UNLIMITED:
-        return _contested(question, deadline, site, run)
-    recipes.check_use(options, question.networks())
-    return folds.cross_validated(question, deadline, site) if options.folds else fit.fit(question, deadline, site)
+    limit = Cost.allowed(options)
+    if options.search or len(listed(options.network)) > 1:
+        predictor, report = _contested(question, deadline, site, run)
+    else:
+        recipes.check_use(options, question.networks())
+        if limit != UNLIMITED and not (cost := sketched(question, question.prepared())).within(limit):
+            raise too_tight(cost)
+        predictor, report = (folds.cross_validated if options.folds else fit.fit)(question, deadline, site)
+    if len(predictor.graph.content) > limit.size:  # a refitted model may have more members
+        raise too_tight(Cost.of(predictor.graph))
+    return predictor, report
 
 
 def _contested(question: Question, deadline: Deadline, site: Site, run: Runner) -> tuple[Predictor, Report]:

@@ -1,7 +1,6 @@
 """Trials in the order given, and the leaderboard of those that are done."""
 
 import io
-import logging
 import shlex
 from typing import Any
 
@@ -12,17 +11,16 @@ from sensilla.runtime import modelfile
 from sensilla.runtime.cost import Cost
 from sensilla.runtime.modelfile import ModelFile
 from sensilla.runtime.predictor import Predictor
-from sensilla.search.contest import Contest, Entry, Outcome, Trial
+from sensilla.search.contest import Contest, Entry, Outcome, Trial, too_tight
 from sensilla.training.journal import Diary, Journal
 from sensilla.workflow.fit import Learned
-
-log = logging.getLogger("sensilla")
 
 
 class Lineup:
     def __init__(self, contest: Contest, journal: Journal, deadline: Deadline) -> None:
         self.contest, self.deadline, self.diary = contest, deadline, Diary(journal, f"{contest.name}-board", "trials")
-        saved = self.diary.recall()
+        self.journal, saved = journal, self.diary.recall()
+        journal.saved |= dict.fromkeys(saved.get("files", []), journal.started)  # to be removed at the end
         self.rows: list[dict[str, Any]] = saved.get("rows", [])
         self.best: tuple[ModelFile, dict[str, Any]] | None = None
         if saved.get("best"):
@@ -49,7 +47,8 @@ class Lineup:
             stream = io.BytesIO()
             if self.best:
                 self.best[0].write(stream, self.best[1])
-            self.diary.keep({"rows": self.rows} | ({"best": stream.getvalue()} if self.best else {}))
+            kept = {"rows": self.rows, "files": list(self.journal.saved)}
+            self.diary.keep(kept | ({"best": stream.getvalue()} if self.best else {}))
 
     def ranked(self) -> list[dict[str, Any]]:
         return sorted(self.rows, key=lambda row: (row["status"] != "done", row.get("error", 1e300), row.get("loss", 0)))
@@ -57,15 +56,13 @@ class Lineup:
     def winner(self) -> tuple[Entry, Learned]:
         if not self.best:
             if costs := [Cost(row["size"], row["latency"]) for row in self.rows if "size" in row]:
-                least = Cost(min(own.size for own in costs), min(own.latency for own in costs))
-                raise SensillaError(
-                    f"the limits are too tight: no trial got below {least}. Loosen them, search for longer, "
-                    "or fit without them and then compress."
-                )
+                raise too_tight(Cost(min(own.size for own in costs), min(own.latency for own in costs)))
             raise SensillaError(self.rows[0]["reason"])
         file, summary = self.best
-        failures = [f"{words(row['entry'])} failed: {row['reason']}" for row in self.rows if "reason" in row]
-        return self.ranked()[0]["entry"], Learned(Predictor(file), summary, summary["notes"] + failures[:3])
+        return self.ranked()[0]["entry"], Learned(Predictor(file), summary, summary["notes"] + self.notes())
+
+    def notes(self) -> list[str]:
+        return [f"{words(row['entry'])} failed: {row['reason']}" for row in self.rows if "reason" in row][:3]
 
     def summary(self) -> dict[str, Any]:
         shown = ("status", "score", "loss", "seconds", "size", "latency", "hurried", "reason")

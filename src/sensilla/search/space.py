@@ -1,5 +1,6 @@
 """What a search may try, worked out from the settings that each network declares."""
 
+import math
 from typing import Any
 
 import optuna
@@ -11,8 +12,10 @@ from sensilla.runtime.cost import UNLIMITED, Cost
 from sensilla.search.contest import Contest, Entry
 from sensilla.workflow import recipes
 
-SIZES = ("width", "hidden", "filters", "count", "rules")
+SIZES = ("width", "hidden", "filters", "count", "rules", "frame")
+FRONTS = ("none", "spectrogram", "scalogram")
 USUAL = {"scale": 0, "depth": 0, "reach": 0, "window": 0, "pace": 0, "decay": 0, "schedule": "linear"}
+USUAL |= {"front": "none", "bidirectional": False, "attention": False}
 
 
 class Space:
@@ -23,7 +26,8 @@ class Space:
 
     def __init__(self, contest: Contest) -> None:
         self.contest, self.options, forms = contest, contest.question.options, contest.question.forms
-        self.smallest = -1 if Cost.allowed(self.options) == UNLIMITED else -3
+        self.limit = Cost.allowed(self.options)
+        self.smallest = -1 if self.limit == UNLIMITED else -3
         self.first = self.networks = listed(self.options.network)
         if "network" not in self.options.model_fields_set and contest.question.module is None:
             self.networks = [
@@ -33,7 +37,13 @@ class Space:
 
     def openings(self) -> list[dict[str, Any]]:
         """The networks to try as they are, before any is changed."""
-        return [USUAL | {"network": network, "bidirectional": False, "attention": False} for network in self.first]
+        return [USUAL | {"network": network} for network in self.first]
+
+    def narrower(self, drawn: dict[str, Any], cost: Cost) -> list[dict[str, Any]]:
+        """The same again, if it might then keep within the limit. Costs go with about the square of the width."""
+        excess = max(cost.size / self.limit.size, cost.latency / self.limit.latency)
+        scale = drawn.get("scale", self.smallest) - math.ceil(math.log(excess, 4))
+        return [drawn | {"scale": scale}] if scale >= self.smallest else []
 
     def draw(self, trial: optuna.Trial) -> Entry:
         question = self.contest.question.changed(network=trial.suggest_categorical("network", self.networks))
@@ -57,7 +67,7 @@ class Space:
         return entry
 
     def _shape(self, trial: optuna.Trial, usual: dict[str, Any], form: str) -> dict[str, Any]:
-        drawn = {}
+        drawn: dict[str, Any] = {}
         for key, value in usual.items():
             if key in SIZES:
                 drawn[key] = max(min(4, value), round(value * 2.0 ** trial.suggest_int("scale", self.smallest, 1)))
@@ -67,4 +77,6 @@ class Space:
                 drawn[key] = round(value * 1.6 ** trial.suggest_int("reach", -1, 1)) | 1
             elif key in ("bidirectional", "attention") and form == "window":
                 drawn[key] = trial.suggest_categorical(key, [False, True])
-        return {key: value for key, value in drawn.items() if value != usual[key]}
+        if form in ("window", "pattern"):
+            drawn["front"] = trial.suggest_categorical("front", FRONTS)
+        return {key: value for key, value in drawn.items() if value != usual.get(key, "none")}

@@ -24,6 +24,7 @@ CHECKS, PATIENCE = 8, 4
 TRAINING_SHARE = 0.85  # of a budget; the rest is for the held-out examples
 LESSONS_SHARE = 0.4  # of the steps, for an encoder that first learns without targets
 USUAL_EXAMPLES = 8000
+DIVERGED = "training diverged: the network's outputs are not finite. Try a lower --learning-rate."
 
 
 @dataclass
@@ -115,7 +116,7 @@ def fit(member: Member, job: Job, held: HeldOut, fold: int, turn: Turn) -> Tenso
             if diary.is_due():
                 diary.keep(state.saved(now))
     if now.kept is None:
-        raise SensillaError("training diverged: the network's outputs are not finite. Try a lower --learning-rate.")
+        raise SensillaError(DIVERGED)
     member.load_state_dict(now.kept)
     return in_batches(member.eval(), scaled, turn.deadline)
 

@@ -7,10 +7,12 @@ import numpy as np
 import torch
 
 from sensilla.data.runs import codes
+from sensilla.errors import SensillaError
 from sensilla.objectives import Evidence, Objective
 from sensilla.objectives.model import Ensemble
 from sensilla.runtime.modelfile import MemberSpec
 from sensilla.training import hardware
+from sensilla.training.gradient import DIVERGED
 from sensilla.workflow.prepare import Prepared
 from sensilla.workflow.train import Trained
 
@@ -43,6 +45,8 @@ def calibrate(prepared: Prepared, trained: Trained) -> Calibrated:
     )
     calibration = objective.calibrate(evidence)
 
+    if not (calibration.weights > 0).any():
+        raise SensillaError(DIVERGED)
     members, member_weights, specs, families = [], [], [], []
     shares = objective.shares(calibration.weights, evidence.raw).tolist()
     for family, weight, share, own in zip(

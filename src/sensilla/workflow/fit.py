@@ -1,5 +1,6 @@
 """The whole of `fit`, from top to bottom."""
 
+import os
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from sensilla.data.recordings import Data
 from sensilla.data.spec import WindowSpec
 from sensilla.errors import SensillaError, count
 from sensilla.formats.read import read
-from sensilla.networks import Shape
+from sensilla.networks import NETWORKS, Shape
 from sensilla.networks.blueprints import Blueprint, blueprints, listed, parsed
 from sensilla.objectives import OBJECTIVES
 from sensilla.options import FitOptions, ReadOptions
@@ -78,6 +79,9 @@ def ask(source: Any, options: FitOptions, module: nn.Module | None, test_source:
     """Reads the data, once every name is known to exist."""
     for network in listed(options.network):
         parsed(network)
+    for word in source if isinstance(source, list) else []:
+        if isinstance(word, str) and word in NETWORKS.parts and not os.path.exists(word):
+            raise SensillaError(f"{word} is a network, not a file. Join several with commas: {options.network},{word}.")
     _ = STRATEGIES[options.strategy], options.task and TASKS[options.task]
     recipes.check_names(options)
     test_source = (options.test_data or None) if test_source is None else test_source
@@ -127,7 +131,12 @@ def conclude(
     scored = tested(prepared, predictor, deadline.share(0.2 if is_refitted else 1, reserve=0.3))
     notes = prepared.notes + learned.notes + scored.notes
     if is_refitted:
-        predictor = _refit(question, prepared, deadline, replace(site, prefix="refit/"))
+        again = _refit(question, prepared, deadline, replace(site, prefix="refit-"))
+        predictor, own = (
+            again.predictor,
+            {key: again.summary[key] for key in ("members", "rules") if key in again.summary},
+        )
+        learned = replace(learned, summary=learned.summary | own)
         notes.append(
             "The score is that of a model which never saw the test side. The saved model then learned from everything."
         )
@@ -165,7 +174,7 @@ def check_all_may_be_learned(data: Data, options: FitOptions, has_test_data: boo
         raise SensillaError(f"{option} with --test-data needs --remaining as a column, not a file.")
 
 
-def _refit(question: Question, scored: Prepared, deadline: Deadline, site: Site) -> Predictor:
+def _refit(question: Question, scored: Prepared, deadline: Deadline, site: Site) -> Learned:
     """The same windows and channels, learned from every side."""
     data, spec, hop = question.data, scored.spec, scored.spec.hop
     if question.test_data is not None:
@@ -178,4 +187,4 @@ def _refit(question: Question, scored: Prepared, deadline: Deadline, site: Site)
     }
     everything = replace(data, reading=data.reading.model_copy(update={} if hop else {"layout": "cases"}))
     question = replace(question.changed(**same, test=None, valid=None, train=None), test_data=None, hold_out=False)
-    return learn(replace(question, data=data), replace(question, data=everything).prepared(), deadline, site).predictor
+    return learn(replace(question, data=data), replace(question, data=everything).prepared(), deadline, site)

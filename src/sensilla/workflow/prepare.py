@@ -77,7 +77,7 @@ def prepare(
         pool, test_by = sides.draw_test(pool, group, rng, fewest)
     else:
         test_by = sides.unit_kept_whole(pool, pool.side == TEST, pool.side >= TRAIN)
-    if test_data is not None and group and not columns.match(group, test_data.table.columns):
+    if test_data is not None and not turn and group and not columns.match(group, test_data.table.columns):
         test_by = "recording"
         notes.append(f"The test data has no column {group}, so whether each {group} is new was not checked.")
     if not given:
@@ -94,7 +94,7 @@ def prepare(
         data, grid.signals, Sides(pool.runs(pool.side), test_by, valid_by, drawn, kind.looks_back), group
     )
     notes += cut_notes + task_notes + grid.left_out()
-    if test_data is not None:
+    if test_data is not None and not turn:
         test, test_notes = labelled.for_scoring(test_data, spec, task, group, options)
         split["test"] = _test_names(test_data, test)
         notes += [f"Test data: {note}" for note in test_notes if note not in notes]

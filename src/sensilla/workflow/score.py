@@ -32,7 +32,7 @@ class Scored:
     notes: list[str]
 
 
-NO_SCORE = Scored({"test": {"n": 0}, "baseline": {"n": 0}}, [], [], [])
+NO_SCORE = Scored({"test": {"n": 0}, "baseline": {"n": 0}, "details": {}}, [], [], [])
 
 
 def score(

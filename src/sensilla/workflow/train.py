@@ -26,7 +26,7 @@ from sensilla.version import VERSION
 from sensilla.workflow import recipes
 from sensilla.workflow.prepare import Prepared
 
-PASSING = {"budget", "device", "cluster", "logs", "checkpoints", "checkpoint_every", "trials"}
+PASSING = {"device", "cluster", "logs", "checkpoints", "checkpoint_every", "trials"}
 MILD = 0.25  # of the full augmentation: how far another recording is taken to differ
 
 
