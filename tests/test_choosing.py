@@ -152,7 +152,7 @@ def test_every_task_reports_its_folds(path):
 
 def test_folds_never_take_the_remaining_lives_of_the_test_data():
     data, options = TASKS["rul"].value.exercise(np.random.default_rng(0))
-    unit = "unit"
+    unit = "engine"
     tested = data.with_columns(pl.selectors.float() + 0.01).group_by(unit, maintain_order=True).head(30)
     Path("left.txt").write_text("40\n" * data[unit].n_unique())
     plain, further = (

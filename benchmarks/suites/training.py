@@ -11,7 +11,7 @@ COUNTERPARTS: dict[str, tuple[str, dict[str, object]]] = {
     "resnet": ("ResNet", {}),
     "inception": ("InceptionTime", {}),
     "xception": ("XceptionTime", {}),
-    "tcn": ("TCN", {"layers": [48] * 5, "ks": 5}),
+    "tcn": ("TCN", {"layers": [48] * 4, "ks": 7}),
     "mlp": ("MLP", {"layers": [256] * 3}),
     "rnn": ("RNN", {"hidden_size": 64}),
     "lstm": ("LSTM", {"hidden_size": 64}),

@@ -62,7 +62,8 @@ def plain_rate(prepared: Prepared, warm_up: int = 3, steps: int = 100) -> dict[s
 
 
 def sensilla_rate(prepared: Prepared, network: str) -> dict[str, float]:
-    """With augmentation, validation and start-up counted in."""
+    """With augmentation, validation and start-up counted in, but not the imports that a first optimiser makes."""
+    torch.optim.AdamW(nn.Linear(1, 1).parameters())
     with mock.patch.object(Supervised, "loss", lambda *given, loss=Supervised.loss: counted(loss, *given)):
         start = time.perf_counter()
         trained = train(prepared, blueprints(network, forms=("pattern", "window")), OPTIONS)

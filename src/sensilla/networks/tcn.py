@@ -15,19 +15,20 @@ from sensilla.networks.kit import Chain, Kit, Residual
 
 
 class OfWindow(Chain):
-    """Residual blocks of two causal convolutions, with batch normalisation where the paper normalises the weights.
+    """Residual blocks of two causal convolutions, without the paper's normalisation of the weights.
 
     The dilation doubles until the last step sees the whole window.
     """
 
-    forms = ("window", "forecast")
+    forms, recipe = ("window", "forecast"), Recipe(learning_rate=5e-3, steps=(200, 1000), clip=1.0)
 
-    def __init__(self, shape: Shape, width: Annotated[int, Field(ge=1, le=1024)] = 48, kernel: Kernel = 5) -> None:
+    def __init__(self, shape: Shape, width: Annotated[int, Field(ge=1, le=1024)] = 48, kernel: Kernel = 7) -> None:
         super().__init__()
         stem, inputs = (kit := Kit(shape, is_causal=True)).stem()
         layers = [stem]
         for level in range(math.ceil(math.log2(kit.length / (2 * max(1, kernel - 1)) + 1))):
-            body = kit.unit(inputs, width, kernel, 2**level), kit.unit(width, width, kernel, 2**level)
+            first, second = (kit.conv(own, width, kernel, 2**level, bias=True) for own in (inputs, width))
+            body = first, nn.ReLU(inplace=True), second, nn.ReLU(inplace=True)
             shortcut = kit.conv(inputs, width, 1) if inputs != width else None
             layers, inputs = [*layers, Residual(*body, shortcut=shortcut), nn.ReLU(inplace=True)], width
         self.join(kit, layers, width)
