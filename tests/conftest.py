@@ -4,11 +4,13 @@ from pathlib import Path
 
 import hypothesis
 import pytest
+import torch
 from makers import activities, program
 from playwright.sync_api import sync_playwright
 
 import sensilla
 from sensilla import cli
+from sensilla.training import hardware
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -24,6 +26,13 @@ class Result:
     def json(self):
         assert self.status == 0, self.err
         return json.loads(self.out)
+
+
+@pytest.fixture(autouse=True)
+def one_thread_each(monkeypatch):
+    """Tests run side by side, and torch's threads would wait for each other."""
+    monkeypatch.setattr(hardware, "threads", lambda count, own=hardware.threads: own(1))
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)

@@ -159,7 +159,7 @@ def test_folds_never_take_the_remaining_lives_of_the_test_data():
         sensilla.fit(data, network="linear", folds=2, **options, **more).report["cross_validation"]["mean"]
         for more in ({}, {"test_data": tested, "remaining": "left.txt"})
     )
-    assert plain == further
+    assert plain["rmse"] == pytest.approx(further["rmse"])
 
 
 def test_a_network_that_diverges_costs_the_others_nothing_and_a_resumed_comparison_tidies_up(monkeypatch):

@@ -2,6 +2,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -130,6 +131,18 @@ print(report["examples"], re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status
 """
     examples, kilobytes = map(int, subprocess.check_output([sys.executable, "-c", script]).split())
     assert examples > 700_000 and kilobytes < 1_400_000  # the windows would take 20 GB, and torch alone 0.5
+
+
+def test_threads_are_given_up_while_they_wait_and_taken_again(monkeypatch):
+    now = {"clock": 0.0, "waited": 0.0}
+    monkeypatch.setattr(hardware, "time", SimpleNamespace(monotonic=lambda: now["clock"]))
+    monkeypatch.setattr(hardware, "seconds_waited", lambda: now["waited"])
+    torch.set_num_threads(4)
+    courtesy, counts = hardware.Courtesy(), []
+    for now["clock"], now["waited"] in [(1, 0.01), (2, 0.9), (3, 1.5), (4, 1.5), (30, 1.6)]:
+        courtesy.look()
+        counts.append(torch.get_num_threads())
+    assert counts == [4, 2, 1, 1, 4]
 
 
 def test_early_stopping_goes_back_to_the_last_good_weights():

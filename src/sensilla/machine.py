@@ -5,7 +5,8 @@ import gc
 import os
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 CORES = "SENSILLA_CORES"
 TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3
@@ -16,6 +17,15 @@ def cores() -> int:
     if share := os.environ.get(CORES):
         return int(share)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def seconds_waited() -> float:
+    """How long this process's threads have stood ready with no core free. Only Linux tells."""
+    total = 0
+    for path in Path("/proc/self/task").glob("*/schedstat"):
+        with suppress(OSError):  # the thread has ended
+            total += int(path.read_text().split()[1])
+    return total / 1e9
 
 
 @contextmanager

@@ -93,7 +93,8 @@ def fit(member: Member, job: Job, held: HeldOut, fold: int, turn: Turn) -> Tenso
         turn.report(now.done)
         stage, within = course.place(now.done - 0.5 / steps)
         optimiser.param_groups[0]["lr"] = learning_rate(recipe, within)
-        member.training or member.train()
+        if not member.training:
+            member.train()
         with mixed_precision(job.device, is_mixed):
             loss = joined(stage, inputs, wanted)
         optimiser.zero_grad()

@@ -1,5 +1,7 @@
 """Devices, precision and threads."""
 
+import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -11,10 +13,11 @@ import torch
 
 from sensilla.budget import Deadline
 from sensilla.errors import SensillaError, first_line
-from sensilla.machine import cores, memory_kept
+from sensilla.machine import cores, memory_kept, seconds_waited
 from sensilla.training.job import Turn
 
 T = TypeVar("T")
+LOOK_SECONDS, RETRY_SECONDS, CROWDED = 0.5, 20.0, 0.25
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -45,6 +48,25 @@ def threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
+class Courtesy:
+    """Halves torch's threads while other programs want the cores, since each step waits for its slowest thread."""
+
+    def __init__(self) -> None:
+        self.most, self.looked, self.waited = torch.get_num_threads(), time.monotonic(), seconds_waited()
+        self.retry = math.inf
+
+    def look(self) -> None:
+        if self.most == 1 or (passed := (now := time.monotonic()) - self.looked) < LOOK_SECONDS:
+            return
+        if (waited := seconds_waited()) - self.waited > CROWDED * passed:
+            torch.set_num_threads(max(1, torch.get_num_threads() // 2))
+            self.retry = now + RETRY_SECONDS
+        elif now > self.retry:
+            torch.set_num_threads(self.most)
+            self.retry = math.inf
+        self.looked, self.waited = now, waited
+
+
 def side_by_side(
     work: Sequence[Callable[[Turn], T]],
     rng: np.random.Generator,
@@ -60,9 +82,12 @@ def side_by_side(
     done, called_off = [0.0] * len(work), Event()
 
     def run(place: int) -> T:
+        courtesy = Courtesy()
+
         def advance(share: float) -> None:
             if called_off.is_set():
                 raise CancelledError
+            courtesy.look()
             done[place] = share
             report(sum(done) / len(done))
 
