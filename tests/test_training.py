@@ -139,10 +139,10 @@ def test_threads_are_given_up_while_they_wait_and_taken_again(monkeypatch):
     monkeypatch.setattr(hardware, "seconds_waited", lambda: now["waited"])
     torch.set_num_threads(4)
     courtesy, counts = hardware.Courtesy(), []
-    for now["clock"], now["waited"] in [(1, 0.01), (2, 0.9), (3, 1.5), (4, 1.5), (30, 1.6)]:
+    for now["clock"], now["waited"] in [(1, 0.9), (2, 0.9), (3, 2), (4, 3), (5, 4), (6, 5), (7, 6), (8, 6), (30, 6)]:
         courtesy.look()
         counts.append(torch.get_num_threads())
-    assert counts == [4, 2, 1, 1, 4]
+    assert counts == [4, 4, 4, 4, 4, 2, 1, 1, 4]
 
 
 def test_early_stopping_goes_back_to_the_last_good_weights():

@@ -17,7 +17,7 @@ from sensilla.machine import cores, memory_kept, seconds_waited
 from sensilla.training.job import Turn
 
 T = TypeVar("T")
-LOOK_SECONDS, RETRY_SECONDS, CROWDED = 0.5, 20.0, 0.25
+LOOK_SECONDS, RETRY_SECONDS, CROWDED, PATIENCE = 0.5, 20.0, 0.25, 4
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -53,12 +53,13 @@ class Courtesy:
 
     def __init__(self) -> None:
         self.most, self.looked, self.waited = torch.get_num_threads(), time.monotonic(), seconds_waited()
-        self.retry = math.inf
+        self.retry, self.crowded = math.inf, 0
 
     def look(self) -> None:
         if self.most == 1 or (passed := (now := time.monotonic()) - self.looked) < LOOK_SECONDS:
             return
-        if (waited := seconds_waited()) - self.waited > CROWDED * passed:
+        self.crowded = (self.crowded + 1) * ((waited := seconds_waited()) - self.waited > CROWDED * passed)
+        if self.crowded >= PATIENCE:  # a short burst must not change the result
             torch.set_num_threads(max(1, torch.get_num_threads() // 2))
             self.retry = now + RETRY_SECONDS
         elif now > self.retry:
