@@ -20,7 +20,7 @@ from sensilla.networks.blueprints import blueprint
 from sensilla.networks.compact import shaped_like
 from sensilla.objectives.model import Member
 from sensilla.tasks import TASKS
-from sensilla.workflow.package import restore
+from sensilla.workflow.restore import restore
 
 QUICK = {"effort": 0.05, "where": "row <= 560"}
 

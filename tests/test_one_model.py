@@ -19,7 +19,7 @@ from polars.testing import assert_frame_equal
 import sensilla
 from sensilla import SensillaError
 from sensilla.export.onnx import check_parity
-from sensilla.workflow.package import restore
+from sensilla.workflow.restore import restore
 
 RELEASED = sorted((Path(__file__).parent / "models").glob("*.sensilla"))
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from sensilla.budget import Deadline
 from sensilla.data.recordings import Data
 from sensilla.data.spec import WindowSpec
-from sensilla.errors import in_full
+from sensilla.errors import SensillaError, in_full
 from sensilla.formats import read as reader
 from sensilla.machine import rare_collections
 from sensilla.options import (
@@ -28,6 +28,8 @@ from sensilla.options import (
     ReplayOptions,
     ServeOptions,
     StreamOptions,
+    SuggestOptions,
+    UpdateOptions,
     seconds,
 )
 from sensilla.report import Report
@@ -95,6 +97,22 @@ class Model:
 
         return evaluate(self.predictor, data, PredictOptions.of(options), by)
 
+    def suggest(self, data: Any, **options: Any) -> pl.DataFrame:
+        """The stretches most worth labelling, as a labels table whose target is empty."""
+        from sensilla.workflow.suggest import suggest
+
+        return suggest(self.predictor, data, SuggestOptions.of(options))
+
+    def update(self, data: Any = None, **options: Any) -> "Model":
+        """A model that has learned `data` too. One that is worse on held-out data is refused."""
+        return update_model(self, data, options)
+
+    def learn(self, data: Any = None, **options: Any) -> "Model":
+        """`update` in place, which returns this model. Its file stays as it is, and so does the model if refused."""
+        learned = self.update(data, **options)
+        self.predictor, self.report = learned.predictor, learned.report
+        return self
+
     def compress(self, data: Any, **options: Any) -> "Model":
         """A smaller model, scored on the part of `data` that this one never saw."""
         return compress_model(self, data, options)
@@ -147,7 +165,8 @@ def replay(data: Any, **options: Any) -> dict[str, Any]:
 def fit(data: Any, **options: Any) -> Model:
     """Splits, trains, calibrates and scores.
 
-    `data` and `test_data` take whatever `read` takes or returns. `network` also takes a torch module.
+    `data`, `test_data`, `unlabelled` and `old` take whatever `read` takes or returns. `network` also takes a torch
+    module, and `from_` a model or its path.
     """
     return fit_model(data, options)
 
@@ -158,19 +177,45 @@ def fit_model(
     """`fit`, for callers that keep no test side, have `spent` some of the budget, or save before checkpoints go."""
     keywords = dict(keywords)
     module = keywords.pop("network") if callable(keywords.get("network")) else None
-    test_source = keywords.pop("test_data", None)
+    objects, start = _objects(keywords, "test_data", "unlabelled", "old"), _objects(keywords, "from", "from_", "start")
     options = FitOptions.of(keywords)
-    deadline = _deadline(options, spent)
+    deadline, source = _deadline(options, spent), next(iter(start.values()), None)
     with rare_collections(), in_full():
         from sensilla.cluster import sites  # brings torch in, on the budget's clock
         from sensilla.search.flow import answer
+        from sensilla.workflow.extras import Sources
         from sensilla.workflow.fit import ask
 
+        sources = Sources(**objects, start=None if source is None else _trainable(source).file)
         with sites.opened(options) as (site, runner):
-            model = Model(*answer(ask(data, options, module, test_source, hold_out), deadline, site, runner))
+            model = Model(*answer(ask(data, options, module, sources, hold_out), deadline, site, runner))
             if path:
                 model.save(path)
     return model
+
+
+def update_model(model: Model, data: Any, keywords: dict[str, Any], spent: float = 0.0) -> Model:
+    objects = _objects(keywords := dict(keywords), "test_data", "old")
+    options = UpdateOptions.of(keywords)
+    deadline = _deadline(options, spent)
+    with rare_collections(), in_full():
+        from sensilla.online.flow import update
+        from sensilla.workflow.extras import Sources
+
+        return Model(*update(_trainable(model), model.report, data, options, Sources(**objects), deadline))
+
+
+def _objects(keywords: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Takes out the options that may be frames or models, and returns those that were given."""
+    found = {name: keywords.pop(name, None) for name in names}
+    return {name: own for name, own in found.items() if own is not None and not (isinstance(own, list) and not own)}
+
+
+def _trainable(model: Any) -> Predictor:
+    model = model if isinstance(model, Model) else load(model)
+    if "compression" in model.report.summary:
+        raise SensillaError("a compressed model cannot learn on. Start from its original, and compress the result.")
+    return model.predictor
 
 
 def compress_model(model: Model, data: Any, keywords: dict[str, Any], spent: float = 0.0) -> Model:
@@ -184,7 +229,7 @@ def compress_model(model: Model, data: Any, keywords: dict[str, Any], spent: flo
         return Model(*compress(model.predictor, model.report, data, options, deadline, test_source))
 
 
-def _deadline(options: LearnOptions, spent: float) -> Deadline:
+def _deadline(options: LearnOptions | UpdateOptions, spent: float) -> Deadline:
     return Deadline.after((seconds(options.budget, "--budget") if options.budget else math.inf) - spent)
 
 

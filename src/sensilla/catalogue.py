@@ -3,6 +3,8 @@
 import importlib
 from typing import Any
 
+from sensilla.parts import defaults
+
 KINDS = ("networks", "tasks", "strategies", "formats")
 
 
@@ -12,11 +14,19 @@ def entries(kind: str) -> list[dict[str, Any]]:
         {"name": part.name, "summary": part.summary, "supports": part.supports}
         for part in getattr(package, kind.upper())
     ]
-    return [entry | _of_network(entry["name"]) for entry in found] if kind == "networks" else found
+    more = {"networks": _of_network, "strategies": _of_strategy}.get(kind)
+    return [entry | more(entry["name"]) for entry in found] if more else found
+
+
+def _of_strategy(name: str) -> dict[str, Any]:
+    from sensilla.strategies import STRATEGIES
+
+    kind = STRATEGIES[name].value
+    return {"settings": defaults(kind), "tasks": kind.tasks, "commands": kind.commands, "needs": kind.needs}
 
 
 def _of_network(name: str) -> dict[str, Any]:
-    from sensilla.networks.blueprints import defaults, encoders, suits
+    from sensilla.networks.blueprints import encoders, suits
     from sensilla.objectives import OBJECTIVES
 
     settings = {key: value for own in encoders(name)[::-1] for key, value in defaults(own).items()}

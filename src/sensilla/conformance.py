@@ -12,13 +12,13 @@ from sensilla import api
 from sensilla.data.grid import Grid
 from sensilla.export.onnx import check_parity
 from sensilla.networks import NETWORKS
-from sensilla.networks.blueprints import parsed, suits
+from sensilla.networks.blueprints import suits
 from sensilla.objectives import OBJECTIVES
 from sensilla.objectives.model import Ensemble
 from sensilla.options import PredictOptions
 from sensilla.strategies import STRATEGIES
 from sensilla.tasks import TASKS
-from sensilla.workflow.package import restore
+from sensilla.workflow.restore import restore
 
 PLAIN = {"task": "classify", "network": "cnn", "strategy": "supervised"}
 PREFERRED_TASKS = ("classify", "forecast", "segment", "anomaly")
@@ -53,7 +53,7 @@ def check_all() -> None:
 
 def check(task: str | None = None, network: str | None = None, strategy: str = PLAIN["strategy"]) -> None:
     """Raises `ConformanceError` unless it learns, saves, loads, agrees with its graph and does what it declares."""
-    name, settings = parsed(network or PLAIN["network"])
+    name, settings = NETWORKS.parsed(network or PLAIN["network"])
     task = task or _task_for(name)
     network = network or (PLAIN["network"] if task == PLAIN["task"] else "auto")
     rng = np.random.default_rng(0)
@@ -78,7 +78,7 @@ def check(task: str | None = None, network: str | None = None, strategy: str = P
     # Streaming is proved on a longer signal than one window, and so only where members take the signal as it is.
     longer = torch.from_numpy(grid.signals.values[: 8 * spec.window].T[np.newaxis])
     inputs = ensemble.front(ensemble.scaling(longer if spec.is_plain else torch.from_numpy(windows[:1])))
-    for claim in NETWORKS[parsed(network)[0]].supports:
+    for claim in NETWORKS[NETWORKS.parsed(network)[0]].supports:
         _require(claim in PROOFS, f"it declares {claim!r}, which is not one of {', '.join(PROOFS)}")
         if claim != "streams" or (spec.is_plain and "front" not in settings):
             PROOFS[claim](ensemble, inputs, spec.window)

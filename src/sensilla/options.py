@@ -85,6 +85,7 @@ Repeated = Annotated[list[str], BeforeValidator(_listed)]
 Networks = Annotated[str, BeforeValidator(lambda own: ",".join(own) if _are_names(own) else own)]
 Word = Annotated[str | None, BeforeValidator(lambda own: own and str(own).strip().lower().replace("-", "_"))]
 CLUSTER = "The address of a Ray cluster to work on, as HOST:PORT or auto."
+STRATEGY = "A name from 'sensilla list strategies', with settings: mmd:weight=2. Default: one that suits what is given."
 File = Annotated[str | None, BeforeValidator(_path_as_text)]
 
 
@@ -102,10 +103,14 @@ class Settings(BaseModel):
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> Self:
         """Validates Python keywords or TOML keys, with errors in the product's words."""
+        # `from` is a name on the command line and in TOML, which Python does not allow.
+        aliases = {
+            key: own.alias for name, own in cls.model_fields.items() for key in (name, f"{own.alias}_") if own.alias
+        }
         try:
-            return cls.model_validate({key.replace("-", "_"): value for key, value in keywords.items()})
+            return cls.model_validate({aliases.get(key, key.replace("-", "_")): own for key, own in keywords.items()})
         except ValidationError as error:
-            raise option_error(error, list(cls.model_fields)) from None
+            raise option_error(error, [own.alias or name for name, own in cls.model_fields.items()]) from None
 
 
 class ReadOptions(Settings):
@@ -207,7 +212,11 @@ class FitOptions(Limits):
     folds: int | None = _option("Cross-validate by group, with this many folds.", ge=2, le=100)
     search: bool = _option("Search networks, shapes, windows and training settings, within --budget.", False)
     trials: int | None = _option("The most trials of a search. Default: 20, or as many as --budget allows.", gt=0)
-    strategy: str = _option("A name from 'sensilla list strategies'.", "supervised")
+    strategy: str | None = _option(STRATEGY)
+    start: File = _option("A model to start from. It gives the network, the window and the rate.", alias="from")
+    unlabelled: Repeated = _option("More data, with no labels, or from the new machine. Repeat for more.", [])
+    old: Repeated = _option("Labelled data from other machines or times, to learn from too. Repeat for more.", [])
+    also: Names = _option("Further targets, which help to train the encoder and are not predicted.")
     epochs: float | None = _option("Passes over the training data. Default: set by the network.", gt=0, le=1e6)
     optimiser: Word = _option("adamw, adam, nadam, rmsprop, adagrad or sgd. Default: adamw.")
     schedule: Word = _option("How the learning rate falls: linear, cosine, exponential, step or constant.")
@@ -246,6 +255,38 @@ class CompressOptions(Limits):
     effort: float = _option("A factor on the steps of training.", 1.0, gt=0, le=1000)
 
 
+def _same(name: str, kind: type[Settings] = PredictOptions) -> Any:
+    return kind.model_fields[name]
+
+
+class UpdateOptions(PredictOptions):
+    """What a model is to learn, and what that may cost. Data with no labels is learned from too."""
+
+    strategy: str | None = _option(STRATEGY)
+    old: Repeated = _option("The data that the model was fitted on: to replay, and to check on. Repeat for more.", [])
+    store: File = _option("A service's store, whose operators' corrections are learned: a file or a URL.")
+    feedback: str | None = _option("In place of labels, a column that says whether the model's answer was right.")
+    train: str | None = _option("A SQL condition for the rows to learn from. Default: the rest.")
+    test: str | None = _option("A SQL condition for rows to score on and never learn. Default: test, then train.")
+    test_data: Repeated = _same("test_data", LearnOptions)
+    fade: str | None = _option("After this much new data, older data counts half: examples, or a duration such as 2h.")
+    evict: Literal["error", "density"] | None = _option(
+        "On drift, drop the old data that the new contradicts (error), or all that it crowds (density)."
+    )
+    max_drop: str = _option("The most that the score on held-out data may fall.", "1%")
+    max_forgetting: str = _option("The most that it may fall on old classes and old data.", "3%")
+    budget: str | None = _same("budget", LearnOptions)
+    device: str | None = _option("cpu, cuda, cuda:1 or mps. Default: the best one.")
+    seed: int = _same("seed", LearnOptions)
+
+
+class SuggestOptions(PredictOptions):
+    """What to ask labels for. Rows that have a label are passed over."""
+
+    count: int = _option("How many stretches.", 20, gt=0, le=1000)
+    length: str | None = _option("Of each: samples, or a duration such as 5s. Default: two windows.")
+
+
 class ExportOptions(PredictOptions):
     """Where the model is to run. Reading options are for the data, if any is given."""
 
@@ -253,10 +294,6 @@ class ExportOptions(PredictOptions):
     name: str = _option("For the files, and in C for every name.", "model")
     test_data: Repeated = _option("For tflite: other files to score on. Repeat for more.", [])
     max_drop: str = MAX_DROP
-
-
-def _same(name: str) -> Any:
-    return PredictOptions.model_fields[name]
 
 
 class ServeOptions(Settings):
@@ -289,11 +326,6 @@ class ServeOptions(Settings):
     rename: Repeated = _same("rename")
     define: Repeated = _same("define")
     missing: Repeated = _same("missing")
-
-    @classmethod
-    def of(cls, keywords: Mapping[str, Any]) -> Self:
-        """`from` is the name on the command line and in TOML, which Python does not allow."""
-        return super().of({"from" if key in ("sources", "from_") else key: own for key, own in keywords.items()})
 
 
 class ReplayOptions(ReadOptions):

@@ -1,12 +1,15 @@
 """The catalogue. Parts register themselves and are imported when first asked for."""
 
 import importlib
+import inspect
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar, get_type_hints
 
-from sensilla.errors import unknown
+from pydantic import TypeAdapter, ValidationError
+
+from sensilla.errors import SensillaError, unknown
 
 T = TypeVar("T")
 
@@ -50,6 +53,37 @@ class Registry(Generic[T]):
         self._discover()
         return iter(sorted(self.parts.values(), key=lambda part: part.name))
 
+    def parsed(self, text: str) -> tuple[str, dict[str, str]]:
+        """Of `NAME:setting=value,...`: the name, which is known to exist, and the settings as text."""
+        name, _, rest = text.partition(":")
+        pairs = [item.partition("=") for item in rest.split(",") if item.strip()]
+        if "=" in name:
+            raise SensillaError(f"--{self.kind} {text}: settings follow a {self.kind}'s name, as in NAME:{text}.")
+        if bare := next((key for key, sign, _ in pairs if not sign), None):
+            raise SensillaError(f"--{self.kind} {text}: {bare} needs a value, as in {bare}=true or {bare}=8.")
+        return self[name if name in self.parts else plain(name)].name, {plain(k): own.strip() for k, _, own in pairs}
+
     def _discover(self) -> None:
         for module in pkgutil.iter_modules(importlib.import_module(self.package).__path__):
             importlib.import_module(f"{self.package}.{module.name}")
+
+
+def plain(name: str) -> str:
+    return name.strip().lower().replace("-", "_")
+
+
+def defaults(part: type) -> dict[str, Any]:
+    """A part's settings are its keywords."""
+    parameters = inspect.signature(part).parameters
+    return {name: item.default for name, item in parameters.items() if item.default is not item.empty}
+
+
+def setting(part: type, key: str, value: Any, place: str, others: Iterable[str] = ()) -> Any:
+    """The value, in the type and within the limits that the part's annotation gives."""
+    if key not in (usual := defaults(part)):
+        raise unknown("setting", key, [*usual, *others], place)
+    types = get_type_hints(part.__init__, include_extras=True)  # type: ignore[misc]
+    try:
+        return TypeAdapter(types.get(key, type(usual[key]))).validate_python(value)
+    except ValidationError as error:
+        raise SensillaError(f"{place}: {key}={value}: {error.errors()[0]['msg'].lower()}.") from None

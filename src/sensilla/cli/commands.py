@@ -4,6 +4,7 @@ import os
 import sys
 import time
 import tomllib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -23,6 +24,8 @@ from sensilla.options import (
     ReplayOptions,
     ServeOptions,
     Settings,
+    SuggestOptions,
+    UpdateOptions,
 )
 
 app = App(
@@ -85,6 +88,8 @@ def fit(
     started = time.process_time()  # starting Python counts towards --budget too
     keywords, own = _settings(config, options, data=data, json=json, output=output)
     path, page = _model_paths(own["output"])
+    if start := keywords.pop("start", None) or keywords.get("from"):
+        keywords["from"] = _original(Path(start), path)
     keywords.setdefault("checkpoints", path.with_name(f"{path.name.removesuffix('.sensilla')}.checkpoints"))
 
     from sensilla.api import fit_model
@@ -116,9 +121,7 @@ def predict(
         writer.check_destination(path)
     loaded, given = sensilla.load(model), BatchOptions.of(keywords)
     recordings, spec = loaded.predictor.read(own["data"], given.narrowed(PredictOptions))
-    sources = [name for name in [*own["data"], *recordings.short_files] if os.path.exists(name)]
-    if path and path.exists() and any(map(path.samefile, sources)):
-        raise SensillaError(f"-o {path} is one of the data files, which would be lost. Choose another name.")
+    _check_not_data(path, [*own["data"], *recordings.short_files])
     answers = loaded.answers(recordings, spec, given, bool(own["events"]))
     if path:
         writer.write(answers, path)
@@ -149,6 +152,57 @@ def evaluate(
 
 
 @app.command(sort_key=5)
+def suggest(
+    model: ModelPath,
+    /,
+    *data: Sources,
+    output: Annotated[
+        Path | None, Parameter(alias="-o", help="A new .csv file to fill in. Default: standard output.")
+    ] = None,
+    options: Annotated[SuggestOptions | None, Flat] = None,
+    json: Json = None,
+    config: Config = None,
+) -> None:
+    """List the stretches most worth labelling, as a labels file to fill in."""
+    from sensilla.runtime import output as writer
+
+    keywords, own = _settings(config, options, data=data, json=json, output=output)
+    if path := own["output"] and Path(own["output"]):
+        writer.check_destination(path)
+        if path.is_file() and path.stat().st_size:
+            raise SensillaError(f"-o {path} exists, and may hold labels that would be lost. Choose another name.")
+    found = (loaded := sensilla.load(model)).suggest(own["data"], **keywords)
+    if not path:
+        sys.stdout.writelines(writer.as_json([found]) if own["json"] else writer.as_csv([found]))
+        return
+    writer.write([found], path)
+    say(f"Wrote {path}. Fill in its column {loaded.outputs['target']}, and give it to update or fit as --labels.")
+
+
+@app.command(sort_key=6)
+def update(
+    model: ModelPath,
+    /,
+    *data: Sources,
+    output: NewModel = None,
+    options: Annotated[UpdateOptions | None, Flat] = None,
+    json: Json = None,
+    config: Config = None,
+) -> None:
+    """Learn from new data, new classes or operators' corrections, without forgetting the old."""
+    started = time.process_time()
+    keywords, own = _settings(config, options, needs_data=False, data=data, json=json, output=output)
+    path, page = _model_paths(own["output"])
+    original = _original(model, path)
+
+    from sensilla.api import update_model
+
+    updated = update_model(original, own["data"] or None, keywords, spent=started)
+    updated.save(path)
+    _report(updated, path, page, own["json"])
+
+
+@app.command(sort_key=7)
 def compress(
     model: ModelPath,
     /,
@@ -162,9 +216,7 @@ def compress(
     started = time.process_time()
     keywords, own = _settings(config, options, data=data, json=json, output=output)
     path, page = _model_paths(own["output"])
-    original = sensilla.load(model)
-    if path.exists() and path.samefile(model):
-        raise SensillaError(f"-o {path} is the original model, which would be lost. Choose another name.")
+    original = _original(model, path)
 
     from sensilla.api import compress_model
 
@@ -173,7 +225,7 @@ def compress(
     _report(smaller, path, page, own["json"])
 
 
-@app.command(sort_key=6)
+@app.command(sort_key=8)
 def export(
     model: ModelPath,
     /,
@@ -190,7 +242,7 @@ def export(
     result("export.txt", sensilla.load(model).export(own["output"], own["data"], **keywords), own["json"])
 
 
-@app.command(sort_key=7)
+@app.command(sort_key=9)
 def serve(model: ModelPath, /, *, options: Annotated[ServeOptions | None, Flat] = None, config: Config = None) -> None:
     """Decide on live samples, with an HTTP API, a dashboard and a store."""
     from sensilla.cli.live import until_stopped
@@ -199,7 +251,7 @@ def serve(model: ModelPath, /, *, options: Annotated[ServeOptions | None, Flat] 
     until_stopped(sensilla.load(model).serve(**keywords), model)
 
 
-@app.command(sort_key=8)
+@app.command(sort_key=10)
 def replay(
     *data: Sources, options: Annotated[ReplayOptions | None, Flat] = None, json: Json = None, config: Config = None
 ) -> None:
@@ -213,7 +265,7 @@ def replay(
         say(f"Played {what} in {played['seconds']:.1f} s.")
 
 
-@app.command(name="list", sort_key=9)
+@app.command(name="list", sort_key=11)
 def catalogue(
     kind: Literal["networks", "tasks", "strategies", "formats"] | None = None, /, *, json: Json = None
 ) -> None:
@@ -260,6 +312,18 @@ def _model_paths(name: str | Path | None) -> tuple[Path, Path]:
         raise SensillaError(f"-o {path} exists and may be data. Choose another name, or one that ends in .sensilla.")
     check_writable(page := path.with_name(f"{path.name.removesuffix('.sensilla')}.report.html"))
     return path, page
+
+
+def _original(model: Path, output: Path) -> "sensilla.Model":
+    original = sensilla.load(model)
+    if output.exists() and output.samefile(model):
+        raise SensillaError(f"-o {output} is the original model, which would be lost. Choose another name.")
+    return original
+
+
+def _check_not_data(path: Path | None, sources: Iterable[str | None]) -> None:
+    if path and path.exists() and any(path.samefile(name) for name in sources if name and os.path.exists(name)):
+        raise SensillaError(f"-o {path} is one of the data files, which would be lost. Choose another name.")
 
 
 def _report(model: "sensilla.Model", path: Path, page: Path, as_json: bool) -> None:

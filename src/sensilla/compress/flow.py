@@ -21,7 +21,8 @@ from sensilla.training import hardware
 from sensilla.workflow import change
 from sensilla.workflow.calibrate import Calibrated
 from sensilla.workflow.fit import PACKAGING_SECONDS
-from sensilla.workflow.package import package, restore
+from sensilla.workflow.package import package
+from sensilla.workflow.restore import restore
 from sensilla.workflow.resume import resume
 from sensilla.workflow.score import describe, score
 from sensilla.workflow.train import held_out, new_job

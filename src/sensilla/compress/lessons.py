@@ -56,7 +56,7 @@ class Lessons:
     def of(cls, job: Job, rng: np.random.Generator, most: int = MOST) -> "Lessons":
         size = min(max(job.windows.batch_size(MOST_VALUES), FEWEST), most)
         size = min(size, len(job.fold) * (COPIES if job.augmentation else 1))
-        odds = job.objective.emphasis(job.targets).double().cumsum(0).numpy()
+        odds = job.emphasis.double().cumsum(0).numpy()
         index = rng.permutation(np.searchsorted(odds, (np.arange(size) + 0.5) / size * odds[-1]))
         wider = job.augmentation and job.augmentation.at(
             {kind: WIDER * own for kind, own in job.augmentation.strengths.items()}

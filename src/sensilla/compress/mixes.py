@@ -20,7 +20,7 @@ from sensilla.training import hardware
 from sensilla.training.job import HeldOut, Turn, in_batches
 from sensilla.workflow.calibrate import Calibrated, calibrate
 from sensilla.workflow.prepare import Prepared
-from sensilla.workflow.train import Family, Trained, new_member
+from sensilla.workflow.train import Family, Trained
 
 RESHAPERS = {"prune": structure.prune, "low_rank": structure.low_rank, "tensor_train": structure.tensor_train}
 # Steps, and the share of the usual learning rate.
@@ -120,7 +120,7 @@ class Workshop:
 
     def _beginners(self, mix: Mix, students: int) -> list[Member]:
         if mix.student:
-            return [new_member(mix.student, self.lessons.job, self.rng) for _ in range(students)]
+            return [self.lessons.job.member(mix.student, self.rng) for _ in range(students)]
         members = [copy.deepcopy(own) for own in self._teacher.members if isinstance(own, Member)]
         for member in members:
             thaw(member)

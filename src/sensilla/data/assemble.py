@@ -176,8 +176,16 @@ def _labelled(data: Data, label_table: pl.DataFrame) -> Data:
     rates = {recording.rate for recording in data.recordings}
     rate = rates.pop() if len(rates) == 1 else None
     added, notes = labels.join(data, label_table, rate)
+    for name in set(added.columns) & set(data.table.columns):
+        added = added.with_columns(
+            store.column(_first_known, pl.DataFrame({"new": added[name], "old": data.table[name]})).alias(name)
+        )
     roles = data.roles | dict.fromkeys(added.columns, "a label")
     return replace(data, table=data.table.with_columns(added), roles=roles, notes=data.notes + notes)
+
+
+def _first_known(pair: pl.DataFrame) -> pl.Series:
+    return pair.select(pl.coalesce(pl.all())).to_series()
 
 
 def _defined(data: Data, text: str) -> Data:

@@ -23,7 +23,9 @@ def join(data: Data, labels: pl.DataFrame, rate: float | None) -> tuple[pl.DataF
     labels = labels.rename({name: columns.match(name, table.columns) or name for name in labels.columns})
     labels = intervals.with_whole_stamps(labels, data)
     bounds = intervals.bound_columns(labels, data)
-    keys = [name for name in labels.columns if name in table.columns and name not in bounds.values()]
+    # Intervals of a target that the data has too add to its labels, and go before them.
+    target = columns.match(data.reading.target or "", labels.columns) if len(bounds) > 1 else None
+    keys = [name for name in labels.columns if name in table.columns and name not in (*bounds.values(), target)]
     added = labels.drop(*keys, *bounds.values())
     if not added.width:
         if len(bounds) < 2:

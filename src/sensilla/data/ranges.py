@@ -8,10 +8,11 @@ from sensilla.data.runs import Floats
 from sensilla.data.spec import WindowSpec
 from sensilla.data.windows import Windows
 
+Bounds = list[list[list[float]]]
 BLOCK, FEWEST_BLOCKS, MOST_VALUES, RARE = 64, 4, 2**20, 0.005
 
 
-def of(windows: Windows, spec: WindowSpec) -> list[list[list[float]]] | None:
+def of(windows: Windows, spec: WindowSpec) -> Bounds | None:
     """[machine, bound, channel]: the low level, the low swing, the high level and the high swing of a block."""
     found = []
     for machine in range(max(1, len(spec.machines))):
@@ -28,6 +29,13 @@ def of(windows: Windows, spec: WindowSpec) -> list[list[list[float]]] | None:
             bounds = np.nanquantile(seen, [RARE, 1 - RARE], axis=0)
         found.append(np.nan_to_num(bounds).reshape(4, -1).tolist())
     return found
+
+
+def joined(ours: Bounds | None, theirs: Bounds | None) -> Bounds | None:
+    """Wide enough for both."""
+    if ours is None or theirs is None:
+        return ours
+    return np.hstack([np.minimum(ours, theirs)[:, :2], np.maximum(ours, theirs)[:, 2:]]).tolist()
 
 
 def measured(blocks: Floats) -> Floats:

@@ -13,6 +13,7 @@ from sensilla.data.runs import Ints, Runs
 from sensilla.options import Layout, ReadOptions, names
 
 RATE_TOLERANCE = 0.02
+FORGOTTEN = {"where", "query", "labels", "label_columns", "label_unit", "ignore", "inherited", "own_definitions"}
 
 # Working columns, dropped before users see the table.
 SECONDS, CASE, SHEET = "__seconds", "__case", "__sheet"
@@ -35,6 +36,10 @@ class Reading(ReadOptions):
 
     def given(self, option: str) -> bool:
         return option not in self.inherited
+
+    def remembered(self) -> "Reading":
+        """How to parse, but never which rows were chosen or where their labels lay."""
+        return Reading.model_validate(self.model_dump(exclude=FORGOTTEN))
 
     def overridden(self, options: ReadOptions) -> "Reading":
         typed = options.reading_keywords()

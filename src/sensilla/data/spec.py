@@ -61,3 +61,9 @@ class WindowSpec(BaseModel, frozen=True, defer_build=True):
     def is_plain(self) -> bool:
         """Whether the channels alone, cut at the hop, make the input."""
         return self.model_dump(exclude_defaults=True).keys() <= {"channels", "units", "rate", "window", "hop"}
+
+    def like(self, other: "WindowSpec") -> "WindowSpec":
+        """At the other's rate, and in its units where they share a channel."""
+        theirs = dict(zip(other.channels, other.units, strict=True))
+        units = [theirs.get(name) or own for name, own in zip(self.channels, self.units, strict=True)]
+        return self.model_copy(update={"units": units, "rate": other.rate or self.rate})

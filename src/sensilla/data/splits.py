@@ -11,7 +11,7 @@ import numpy as np
 from sensilla.data.runs import Ints, Mask, Runs, changes, in_step, spans
 
 TRAIN, TEST, UNUSED = -1, -2, -3  # TRAIN is learned from in every fold
-FOLDS, TEST_SHARE = 4, 0.2
+FOLDS, TEST_SHARE, GAPS_IN_A_PART = 4, 0.2, 3
 Unit = Literal["group", "recording", "time"]
 
 
@@ -72,13 +72,13 @@ def draw_test(pool: Pool, rng: np.random.Generator, fewest: int = 1) -> tuple[Po
 
 
 def draw_folds(
-    pool: Pool, rng: np.random.Generator, count: int = FOLDS, insist_on_groups: bool = False
+    pool: Pool, rng: np.random.Generator, count: int = FOLDS, insist_on_groups: bool = False, gap: int = 0
 ) -> tuple[Pool, Unit]:
     """Validation folds for the training side. A unit that alone holds a class is never held out."""
     free = pool.side == TRAIN
     by = _largest_unit(pool, free, insist_on_groups)
     if by == "time":
-        return _moved(pool, _by_time(pool, free, count)), by
+        return _moved(pool, _by_time(pool, free, count, gap)), by
     units = pool.units(by)
     members, holds = _membership(units, pool.stratum, free)
     order, _ = _shuffled_by_stratum(holds, rng)
@@ -158,11 +158,12 @@ def _shuffled_by_stratum(holds: Mask, rng: np.random.Generator) -> tuple[Ints, I
     return np.lexsort((rng.random(len(holds)), strata)), strata
 
 
-def _by_time(pool: Pool, free: Mask, parts: int) -> Runs:
+def _by_time(pool: Pool, free: Mask, parts: int, gap: int = 0) -> Runs:
     """Cuts each class's samples, in time order, into equal parts.
 
     A class with enough separate episodes keeps each one whole, since an episode resembles itself.
     Unlabelled samples go with the labelled ones before them, and so open no new boundary.
+    Each cut will cost a `gap`, so a brief class gets fewer parts, and the gap is put where there are no labels.
     """
     stratum = np.where(free, pool.stratum, -1)
     first, end = spans(changes(stratum) | changes(pool.recording))
@@ -171,13 +172,16 @@ def _by_time(pool: Pool, free: Mask, parts: int) -> Runs:
     for kind in np.unique(kinds[kinds >= 0]):
         lengths = (high - low)[kinds == kind]
         episodes = Runs(lengths.cumsum() - lengths, low[kinds == kind], int(lengths.sum()))
-        if len(lengths) >= 3:
+        cuts = min(parts, episodes.size // max(1, GAPS_IN_A_PART * gap)) if gap else parts
+        if len(lengths) >= 3 or (len(lengths) == 2 and cuts < parts):
             places, shares = episodes.low, np.arange(1, len(lengths) + 1) / len(lengths)
         else:
-            places = np.union1d(episodes.low, np.arange(parts) * episodes.size // parts)
+            places = np.union1d(episodes.low, np.arange(cuts) * episodes.size // max(1, cuts))
             shares = (places + 1) / episodes.size
         starts.append(episodes[places] + places - episodes.low[episodes.place(places)])
-        numbers.append(np.ceil(shares * parts).astype(int) - 1)
+        numbers.append(np.ceil(shares * parts).astype(int) - 1 if len(places) > 1 or not gap else np.full(1, TRAIN))
+    bare = dict(zip(high[kinds < 0], np.minimum(gap, (high - low)[kinds < 0]), strict=True))
+    starts = [own - np.array([bare.get(start, 0) for start in own], int) for own in starts]
     order = np.argsort(np.concatenate(starts), kind="stable")
     part = Runs(np.concatenate(starts)[order], np.concatenate(numbers)[order], pool.stretch.size).merged()
     if not pool.are_cases:

@@ -8,6 +8,8 @@ import numpy as np
 from sensilla.data import store
 from sensilla.data.runs import Floats, Ints, Mask, Runs, spread
 
+PLACES = ("start", "low", "high")
+
 
 @dataclass(frozen=True)
 class Windows:
@@ -30,6 +32,16 @@ class Windows:
         count, channels, length = batch.shape
         start = np.arange(count) * length
         return cls(batch.transpose(0, 2, 1).reshape(-1, channels), length, start, start, start + length)
+
+    @classmethod
+    def joined(cls, first: "Windows", second: "Windows") -> "Windows":
+        """Both, over one array of samples. For windows with no `missing` and no `constants`."""
+        size = len(first.values)
+        values = store.array((size + len(second.values), first.values.shape[1]), np.float32)
+        values[:size], values[size:] = first.values, second.values
+        places = {name: np.append(getattr(first, name), getattr(second, name) + size) for name in PLACES}
+        stand_ins = second.stand_ins if first.stand_ins is None else first.stand_ins
+        return replace(first, values=values, stand_ins=stand_ins, **places)  # type: ignore[arg-type]
 
     def __len__(self) -> int:
         return len(self.start)

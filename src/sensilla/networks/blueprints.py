@@ -1,20 +1,20 @@
 """From `--network NAME:setting=value,...` to encoders that can be built."""
 
 import copy
-import inspect
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import PurePath
-from typing import Any, get_type_hints
+from typing import Any
 
 import torch
-from pydantic import TypeAdapter, ValidationError
 from torch import Tensor, nn
 
 from sensilla.errors import SensillaError, first_line, located, unknown
 from sensilla.networks import NETWORKS, Blend, Encoder, Shape, Track, Variants, fronts, swaps
+from sensilla.networks.mixed import Mixed
+from sensilla.parts import defaults, plain, setting
 
 # The settings that every network has, with their choices.
 SHARED: dict[str, Mapping[str, Any]] = {
@@ -54,8 +54,13 @@ class Blueprint:
     family: type[Encoder]
     settings: dict[str, Any]
     form: str = "window"
+    mixes: int | None = None  # the encoder takes so many mixtures of the channels
 
     def build(self, shape: Shape) -> Encoder:
+        if self.mixes:
+            return Mixed(
+                shape.channels, self.mixes, replace(self, mixes=None).build(replace(shape, channels=self.mixes))
+            )
         own, taken = dict(self.settings), defaults(self.family)
         front, band, activation, norm = (None if key in taken else own.pop(key, None) for key in SHARED)
         shape, build = replace(shape, form=self.form), partial(self.family, **own)
@@ -74,10 +79,10 @@ class Blueprint:
     @property
     def saved_settings(self) -> dict[str, Any]:
         """A model file holds no code, and no path of this machine."""
-        plain = {key: value for key, value in self.settings.items() if not isinstance(value, nn.Module)}
+        simple = {key: value for key, value in self.settings.items() if not isinstance(value, nn.Module)}
         return {
             key: PurePath(own).name if isinstance(own, str) and os.path.isabs(own) else own
-            for key, own in plain.items()
+            for key, own in simple.items()
         }
 
 
@@ -94,24 +99,9 @@ def listed(text: str) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def parsed(network: str) -> tuple[str, dict[str, str]]:
-    """The name, which is known to exist, and the settings as text."""
-    name, _, text = network.partition(":")
-    pairs = [item.partition("=") for item in text.split(",") if item.strip()]
-    if "=" in name:
-        raise SensillaError(f"--network {network}: settings follow a network's name, as in cnn:{network}.")
-    if bare := next((key for key, sign, _ in pairs if not sign), None):
-        raise SensillaError(f"--network {network}: {bare} needs a value, as in {bare}=true or {bare}=8.")
-    return NETWORKS[_plain(name)].name, {_plain(key): value.strip() for key, _, value in pairs}
-
-
 def spelt(name: str, settings: Mapping[str, Any]) -> str:
     words = (f"{key}={str(own).lower() if isinstance(own, bool) else own}" for key, own in settings.items())
     return f"{name}:{','.join(words)}".removesuffix(":")
-
-
-def _plain(name: str) -> str:
-    return name if name in NETWORKS.parts else name.strip().lower().replace("-", "_")
 
 
 def blueprints(
@@ -124,7 +114,7 @@ def blueprints(
                 f"--task {task} needs an output for each step. Register the module as an Encoder with that form."
             )
         return [Blueprint(type(network).__name__, Borrowed, {"module": network}, form)]
-    name, settings = parsed(network)
+    name, settings = NETWORKS.parsed(network)
     family = NETWORKS[name].value
     if not isinstance(family, Blend):
         if not suits(name, forms):
@@ -138,7 +128,7 @@ def blueprints(
     if settings:
         raise SensillaError(f"--network {name} has no settings. Its members do: {', '.join(members)}.")
     further = family.for_cases(cases) if cases and task == "classify" else []
-    return [blueprint(*parsed(member), forms) for member in [*members, *further]]
+    return [blueprint(*NETWORKS.parsed(member), forms) for member in [*members, *further]]
 
 
 def encoders(name: str) -> tuple[type[Encoder], ...]:
@@ -152,24 +142,14 @@ def suits(name: str, forms: Sequence[str]) -> bool:
 
 def blueprint(name: str, given: dict[str, Any], forms: Sequence[str] = ("window",)) -> Blueprint:
     family, form = next((own, form) for form in forms for own in encoders(name) if form in own.forms)
-    settings, types = defaults(family), get_type_hints(family.__init__, include_extras=True)
+    settings = defaults(family)
     for key, value in given.items():
         if key in SHARED and key not in settings:
-            if SHARED[key] and _plain(value) not in SHARED[key]:
+            if SHARED[key] and plain(value) not in SHARED[key]:
                 raise unknown(key, value, SHARED[key], f"--network {name}")
             if key == "band" and "front" not in given:
                 raise SensillaError(f"--network {name}: band is for a front end. Add one, such as front=bandpass.")
-            settings[key] = _plain(value) if SHARED[key] else value
-            continue
-        if key not in settings:
-            raise unknown("setting", key, [*settings, *SHARED], f"--network {name}")
-        try:
-            settings[key] = TypeAdapter(types.get(key, type(settings[key]))).validate_python(value)
-        except ValidationError as error:
-            raise SensillaError(f"--network {name}: {key}={value}: {error.errors()[0]['msg'].lower()}.") from None
+            settings[key] = plain(value) if SHARED[key] else value
+        else:
+            settings[key] = setting(family, key, value, f"--network {name}", SHARED)
     return Blueprint(name, family, settings, form)
-
-
-def defaults(family: type[Encoder]) -> dict[str, Any]:
-    parameters = inspect.signature(family).parameters
-    return {name: item.default for name, item in parameters.items() if item.default is not item.empty}

@@ -51,6 +51,7 @@ class Objective(ABC):
     precision: ClassVar[torch.dtype] = torch.float32  # of its sums
     tolerance: ClassVar[tuple[float, float]] = (1.2, 0.02)  # a factor and a margin, within which a loss is no worse
     check_examples: ClassVar[int] = 512
+    updates: ClassVar[bool] = False  # its model keeps a memory, with which `update` can change the head
 
     def __init__(self, task: Task, spec: WindowSpec) -> None:
         self.spec, self.loss_name = spec, self.losses[0]
@@ -89,6 +90,18 @@ class Objective(ABC):
     def emphasis(self, targets: Tensor) -> Tensor:
         """How much each training example counts."""
         return torch.ones(len(targets))
+
+    def kinds(self, targets: Tensor) -> Tensor:
+        """[example]: those with different numbers must not be averaged."""
+        return torch.zeros(len(targets), dtype=torch.long)
+
+    def aim(self, raw: Tensor, targets: Tensor, usual: Tensor, decision: Decision) -> Tensor:
+        """What a calibrated model should give in place of `raw`. `usual` is what it gives for data that it knows."""
+        return self.linear_targets(targets)
+
+    def widened(self, decision: Decision, usual: Tensor) -> Decision:
+        """A model's decision, for a task that may have gained outputs."""
+        return decision
 
     def shares(self, weights: Tensor, raw: Tensor) -> Tensor:
         """Each family's say in the answer."""

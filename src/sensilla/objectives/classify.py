@@ -16,6 +16,7 @@ from sensilla.objectives.squared import quantile
 from sensilla.tasks import COVERAGE, Task
 from sensilla.tasks.classify import Classify
 
+CAUTION = 0.4  # of the usual lead: a new class has met no example of the old ones, and would claim too many
 SOFTENING = 2.0  # the temperature of distillation
 SHRINKAGE = 0.02  # towards equal weights: a few held-out groups cannot be trusted to rank the families
 
@@ -62,6 +63,7 @@ class Classification(Objective):
 
     forms: ClassVar[tuple[Form, ...]] = ("pattern", "window")
     losses, augments = ("cross_entropy", "focal", "weighted"), True
+    updates: ClassVar[bool] = True
 
     def __init__(self, task: Task, spec: WindowSpec) -> None:
         assert isinstance(task, Classify)
@@ -95,7 +97,9 @@ class Classification(Objective):
         return self.counts ** (-1 if self.loss_name == "weighted" else -0.5)
 
     def imitation(self, raw: Tensor, taught: Tensor) -> Tensor:
-        ours, theirs = ((own.reshape(-1, self.classes) / SOFTENING).log_softmax(dim=1) for own in (raw, taught))
+        ours, theirs = (
+            (own.reshape(-1, min(self.classes, raw.shape[1])) / SOFTENING).log_softmax(dim=1) for own in (raw, taught)
+        )
         return functional.kl_div(ours, theirs, reduction="batchmean", log_target=True)
 
     def linear_targets(self, targets: Tensor) -> Tensor:
@@ -103,6 +107,23 @@ class Classification(Objective):
 
     def emphasis(self, targets: Tensor) -> Tensor:
         return self.class_emphasis[targets]
+
+    def kinds(self, targets: Tensor) -> Tensor:
+        return targets
+
+    def aim(self, raw: Tensor, targets: Tensor, usual: Tensor, decision: Decision) -> Tensor:
+        """The right class leads the others by as much as the top class usually does."""
+        offsets = decision.get_buffer("offsets")
+        level = (raw + offsets).mean(dim=1, keepdim=True)
+        return level + _lead(usual + offsets) * (self.linear_targets(targets) - 1 / self.classes) - offsets
+
+    def widened(self, decision: Decision, usual: Tensor) -> Decision:
+        """New classes, whose raw outputs are the mean of the others', begin somewhat behind those that lose."""
+        state, wider = decision.state_dict(), self.decision()
+        known = len(offsets := state["offsets"])
+        low = offsets.mean() - _lead(usual + offsets) * (1 / known + CAUTION)
+        wider.load_state_dict(state | {"offsets": torch.cat([offsets, low.repeat(self.classes - known)])})
+        return wider
 
     def held_out_loss(self, raw: Tensor, targets: Tensor) -> float:
         return self._best_scale(raw, targets, torch.full((len(raw),), 1 / len(raw), device=raw.device))[1]
@@ -163,6 +184,11 @@ class Classification(Objective):
         scales = (torch.logspace(-2, 1.5, 36) / spread).tolist()
         loss, scale = min((float(self._smoothed_loss(logits * scale, targets, weights)), scale) for scale in scales)
         return scale, loss
+
+
+def _lead(logits: Tensor) -> Tensor:
+    """How far the top class usually is ahead of the mean of the others."""
+    return (logits.amax(dim=1) - logits.mean(dim=1)).mean() / (1 - 1 / logits.shape[1])
 
 
 def focused(losses: Tensor) -> Tensor:

@@ -24,8 +24,8 @@ class Spread(Member):
         super().__init__(encoder, WIDTH)
         self.norm = nn.BatchNorm1d(WIDTH, affine=False)
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.norm(super().forward(inputs))
+    def answer(self, features: Tensor) -> Tensor:
+        return self.norm(super().answer(features))
 
 
 class SideBySide(Decision):

@@ -1,6 +1,6 @@
 """A model in torch: scaling, weighted members, and the objective's decision."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import cast
 
 import numpy as np
@@ -91,8 +91,11 @@ class Member(nn.Module):
         """[example, feature], or [example, row, feature] where the head is applied to several rows."""
         return torch.cat(self.pooled(inputs), dim=1)
 
+    def answer(self, features: Tensor) -> Tensor:
+        return self.head(features).flatten(1)
+
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.head(self.features(inputs)).flatten(1)
+        return self.answer(self.features(inputs))
 
 
 class Decision(nn.Module):
@@ -131,12 +134,20 @@ class Ensemble(nn.Module):
             self.register_buffer("joint_weight", torch.cat([weight for weight, _ in heads], dim=1).detach())
             self.register_buffer("joint_bias", torch.stack([bias for _, bias in heads]).sum(dim=0).detach())
 
+    def of(self, members: Iterable[nn.Module], decision: Decision | None = None) -> "Ensemble":
+        """The same, with other members in their places."""
+        own = [cast(Member, member) for member in members]
+        return Ensemble(self.scaling, self.front, own, self.weights, decision or self.decision).eval()
+
+    def features(self, inputs: Tensor) -> Tensor:
+        """[example, feature]: the members' side by side."""
+        return torch.cat([pool for member in self.members for pool in cast(Member, member).pooled(inputs)], dim=1)
+
     def raw(self, inputs: Tensor) -> Tensor:
         """The members' outputs together."""
         if not self.is_joint:
             return self.decision.combined([member(inputs) for member in self.members], self.weights)
-        features = torch.cat([pool for member in self.members for pool in cast(Member, member).pooled(inputs)], dim=1)
-        return nn.functional.linear(features, self.joint_weight, self.joint_bias)
+        return nn.functional.linear(self.features(inputs), self.joint_weight, self.joint_bias)
 
     def forward(self, signal: Tensor) -> tuple[Tensor, ...]:
         scaled = self.scaling(signal)

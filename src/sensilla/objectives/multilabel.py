@@ -31,7 +31,7 @@ class Independent(Decision):
 class Labelling(Objective):
     """Binary cross-entropy for each label."""
 
-    output_names = ("probabilities",)
+    output_names, updates = ("probabilities",), True
     forms, losses, augments = ("pattern", "window"), ("cross_entropy", "focal"), True
 
     def __init__(self, task: Task, spec: WindowSpec) -> None:

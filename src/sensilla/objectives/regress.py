@@ -51,7 +51,7 @@ class Interval(Decision):
 class Regression(Squared):
     """Squared error on one quantity."""
 
-    width, output_names = 1, ("prediction", "lower", "upper")
+    width, output_names, updates = 1, ("prediction", "lower", "upper"), True
 
     def __init__(self, task: Task, spec: WindowSpec) -> None:
         assert isinstance(task, Regress)

@@ -35,7 +35,7 @@ class EachVerdict(Verdict):
 class Segmentation(Classification):
     """Cross-entropy over classes, at each labelled step."""
 
-    forms, augments = ("around",), False
+    forms, augments, updates = ("around",), False, False
     check_examples = 128
 
     def __init__(self, task: Task, spec: WindowSpec) -> None:

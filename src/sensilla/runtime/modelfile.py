@@ -9,6 +9,7 @@ from typing import Any, BinaryIO, Literal
 
 from pydantic import BaseModel, ValidationError
 
+from sensilla.data import fingerprints
 from sensilla.data.recordings import Reading
 from sensilla.data.spec import WindowSpec
 from sensilla.errors import SensillaError, first_line
@@ -16,6 +17,7 @@ from sensilla.files import replacing
 
 FORMAT = 2
 MANIFEST, GRAPH, WEIGHTS, REPORT = "model.json", "model.onnx", "weights.safetensors", "report.json"
+MEMORY = "memory.safetensors"
 MAX_UNPACKED_BYTES = 4 * 2**30
 
 
@@ -27,6 +29,7 @@ class MemberSpec(Spec, frozen=True):
     network: str
     settings: dict[str, Any]
     form: str = "window"
+    mixes: int | None = None
 
 
 class GraphSpec(Spec, frozen=True):
@@ -39,6 +42,12 @@ class TrainedOn(Spec, frozen=True):
     groups: list[str]
     fingerprints: str
     ranges: list[list[list[float]]] | None = None  # [machine, bound, channel], as `data.ranges` gives them
+
+    def joined(self, other: "TrainedOn") -> "TrainedOn":
+        """With what the other knows too. The ranges stay as they are."""
+        groups = sorted({*self.groups, *other.groups}) if self.group == other.group else self.groups
+        prints = fingerprints.joined(self.fingerprints, other.fingerprints)
+        return self.model_copy(update={"groups": groups, "fingerprints": prints})
 
 
 class Manifest(Spec, frozen=True):

@@ -19,7 +19,7 @@ from sensilla.training.journal import Journal
 from sensilla.training.plan import Site
 from sensilla.workflow import fit, recipes
 from sensilla.workflow.fit import Question
-from sensilla.workflow.prepare import Prepared, prepare
+from sensilla.workflow.prepare import Prepared
 from sensilla.workflow.train import identity
 
 if TYPE_CHECKING:
@@ -75,8 +75,7 @@ class Contest:
         return replace(contest, window=spec.window - spec.horizon if is_free else None, name=name)
 
     def prepared(self, question: Question) -> Prepared:
-        cross_fit = self.uses_all_folds or question.cross_fits
-        return prepare(question.data, question.options, question.test_data, cross_fit, question.hold_out)
+        return question.prepared(self.uses_all_folds)
 
     def attempt(self, trial: Trial, site: Site) -> Outcome:
         started, deadline = time.monotonic(), Deadline.after(trial.seconds)
@@ -91,7 +90,7 @@ class Contest:
         return replace(outcome, row=about | outcome.row)
 
     def _outcome(self, question: Question, deadline: Deadline, site: Site) -> Outcome:
-        prepared, limit = replace(self.prepared(question), test=None), Cost.allowed(question.options)
+        prepared, limit = self.prepared(question), Cost.allowed(question.options)
         if limit != UNLIMITED and not (cost := sketched(question, prepared)).within(limit):
             return Outcome({"status": "over the limit"} | asdict(cost))
         learned = fit.learn(question, prepared, deadline, site)

@@ -41,7 +41,7 @@ def answer(question: Question, deadline: Deadline, site: Site, run: Runner = in_
 def _contested(question: Question, deadline: Deadline, site: Site, run: Runner) -> tuple[Predictor, Report]:
     """Only the winner meets the test side."""
     contest, options = Contest.of(question), question.options
-    trials = deadline.share(0.7 if options.refit else 1 - SCORING_SHARE, reserve=1)
+    trials = deadline.share(0.7 if options.refit or not question.is_plain else 1 - SCORING_SHARE, reserve=1)
     if options.search:
         from sensilla.search.study import Study
 

@@ -11,7 +11,6 @@ from sensilla.runtime.predictor import Predictor
 from sensilla.training.plan import Site
 from sensilla.workflow import fit
 from sensilla.workflow.fit import Question
-from sensilla.workflow.prepare import prepare
 
 
 def cross_validated(question: Question, deadline: Deadline, site: Site) -> tuple[Predictor, Report]:
@@ -20,7 +19,7 @@ def cross_validated(question: Question, deadline: Deadline, site: Site) -> tuple
     fit.check_all_may_be_learned(question.data, options, False, "--folds")
     plain, folds, notes = question.changed(folds=None), [], []
     for fold in range(count):
-        prepared = prepare(question.data, plain.options, question.test_data, plain.cross_fits, turn=(fold, count))
+        prepared = plain.prepared(turn=(fold, count))
         share = deadline.share(1 / (count + 1 - fold))
         learned = fit.learn(plain, prepared, share, replace(site, prefix=f"fold-{fold + 1}-"))
         scored = fit.tested(prepared, learned.predictor, share)

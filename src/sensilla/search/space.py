@@ -7,7 +7,7 @@ import optuna
 
 from sensilla.networks import NETWORKS
 from sensilla.networks.auto import PROMISING
-from sensilla.networks.blueprints import blueprints, listed, parsed, spelt, suits
+from sensilla.networks.blueprints import blueprints, listed, spelt, suits
 from sensilla.runtime.cost import UNLIMITED, Cost
 from sensilla.search.contest import Contest, Entry
 from sensilla.workflow import recipes
@@ -47,7 +47,7 @@ class Space:
 
     def draw(self, trial: optuna.Trial) -> Entry:
         question = self.contest.question.changed(network=trial.suggest_categorical("network", self.networks))
-        name, settings = parsed(question.options.network)
+        name, settings = NETWORKS.parsed(question.options.network)
         members = question.networks()
         if question.module is None and [own.name for own in members] == [name]:
             usual = blueprints(name, str(self.options.task), question.forms)[0]

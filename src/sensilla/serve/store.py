@@ -1,5 +1,6 @@
 """What the service must not forget, in SQLite or PostgreSQL."""
 
+import json
 import secrets
 import threading
 from collections.abc import Iterator, Sequence
@@ -53,8 +54,8 @@ sa.Index("alarms_of_device", alarms.c.device, alarms.c.ended)
 class Store:
     """One service owns a store. Times are seconds since 1970."""
 
-    def __init__(self, place: str) -> None:
-        self.closing, self.turn = ExitStack(), threading.Lock()
+    def __init__(self, place: str, only_reads: bool = False) -> None:
+        self.closing, self.turn, self.only_reads = ExitStack(), threading.Lock(), only_reads
         try:
             self.engine = self._postgres(place) if "://" in place else self._sqlite(Path(place).expanduser())
             self.closing.callback(self.engine.dispose)
@@ -68,12 +69,15 @@ class Store:
             ) from None
 
     def _sqlite(self, path: Path) -> sa.Engine:
-        check_writable(path)
-        try:
-            self.closing.enter_context(filelock.FileLock(f"{path.resolve()}.lock", timeout=0, thread_local=False))
-        except filelock.Timeout:
-            raise _taken() from None
-        path.touch(0o600) if not path.exists() else None
+        if self.only_reads and not path.is_file():
+            raise SensillaError(f"the store {path} does not exist.")
+        if not self.only_reads:
+            check_writable(path)
+            try:
+                self.closing.enter_context(filelock.FileLock(f"{path.resolve()}.lock", timeout=0, thread_local=False))
+            except filelock.Timeout:
+                raise _taken() from None
+            path.touch(0o600) if not path.exists() else None
         engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), connect_args={"timeout": 30})
         self.title, self.pragmas = str(path), ["page_size = 16384", "journal_mode = WAL"]
         sa.event.listen(engine, "connect", lambda link, _: link.execute("PRAGMA synchronous = FULL"))
@@ -96,7 +100,7 @@ class Store:
         self.title, self.pragmas = f"postgresql://{url.host or ''}/{url.database or ''}", []
         owner = self.closing.enter_context(engine.connect().execution_options(isolation_level="AUTOCOMMIT"))
         self.closing.callback(owner.invalidate)
-        if not owner.scalar(sa.select(sa.func.pg_try_advisory_lock(LOCK))):
+        if not (self.only_reads or owner.scalar(sa.select(sa.func.pg_try_advisory_lock(LOCK)))):
             raise _taken()
         return engine
 
@@ -107,6 +111,10 @@ class Store:
             known = {own.name: own.value for own in link.execute(sa.select(about))} if about.name in present else {}
             if int(known.get("version", VERSION)) > VERSION:
                 raise SensillaError(f"the store {self.title} is from a newer Sensilla. Upgrade to open it.")
+            if self.only_reads and "name" not in known:
+                raise SensillaError(f"{self.title} is not the store of a Sensilla service.")
+            if self.only_reads:
+                return known["name"]
             if about.name not in present and (clash := present & set(schema.tables)):
                 raise SensillaError(
                     f"{self.title} has a table {clash.pop()} that is not Sensilla's. Choose another --store."
@@ -141,6 +149,17 @@ class Store:
 
     def model(self, name: str) -> bytes:
         return self.scalar(sa.select(models.c.content).where(models.c.name == name))
+
+    def corrected(self, most: int | None = None) -> list[dict[str, Any]]:
+        """Operators' corrections, the newest first, each with its decision and samples."""
+        query = sa.select(corrections, excerpts.c.decision, excerpts.c.samples).join(
+            excerpts, excerpts.c.id == corrections.c.id
+        )
+        return [
+            {name: own[name] for name in ("device", "label", "operator", "made")}
+            | {name: json.loads(own[name]) for name in ("decision", "samples")}
+            for own in self.rows(query.order_by(corrections.c.made.desc()).limit(most))
+        ]
 
     def expire(self, before: float, most: int, delivered: dict[sa.Table, int]) -> bool:
         """Returns whether there is more to do. The newest rows stay, so that no id is used twice."""

@@ -150,6 +150,26 @@ class Task(BaseModel, ABC, frozen=True, defer_build=True):
         """Targets as the objective takes them. One that learns from the signal alone needs none."""
         return np.zeros(len(examples), np.int64)
 
+    def carried(self, source: "Task") -> tuple[Floats, Floats] | None:
+        """A matrix and offsets that turn another model's raw outputs into this one's, if they mean the same."""
+        return None
+
+    def widened(self, examples: Examples) -> Self:
+        """The task once these examples have been learned too."""
+        return self
+
+    def bags(self, examples: Examples) -> Ints | None:
+        """A number for each example's bag, where a label says only that some example in a bag shows it."""
+        return None
+
+    def telling(self, bags: Ints, scores: Floats) -> Ints:
+        """From scores [example, output], the example that speaks for each bag."""
+        raise NotImplementedError
+
+    def doubt(self, outputs: Outputs) -> Floats | None:
+        """From 0 to 1: how much each answer is in want of a label."""
+        return None
+
     def merge(self, outputs: Outputs, firsts: Ints) -> Outputs:
         """One answer for each case, from the windows that cover it."""
         counts = np.diff(firsts, append=len(next(iter(outputs.values()))))
@@ -232,3 +252,8 @@ def only_target(data: Data) -> pl.Series:
 def at_most(values_each: int) -> int:
     """How many examples may be scored, where each has an answer of so many values."""
     return int(np.clip(2**23 // values_each, 256, MOST_WINDOWS))
+
+
+def matched(ours: list[Any], theirs: list[Any]) -> Floats:
+    """[ours, theirs]: 1 where two names are the same."""
+    return np.equal.outer(*(np.array([columns.class_key(name) for name in own]) for own in (ours, theirs))) * 1.0

@@ -11,12 +11,12 @@ import polars as pl
 from sensilla.data import columns, store
 from sensilla.data.examples import Examples, Target
 from sensilla.data.recordings import Data
-from sensilla.data.runs import Floats, Ints, Mask, Runs, codes, distinct_rows, picked
+from sensilla.data.runs import Floats, Ints, Mask, Runs, changes, codes, distinct_rows, picked
 from sensilla.data.spec import WindowSpec
 from sensilla.data.splits import TRAIN
 from sensilla.errors import SensillaError, count, listing, unknown
 from sensilla.options import FitOptions, alarm_rate
-from sensilla.tasks import TASKS, Outputs, Scores, Survey, Task, framing, metrics, only_target, target_columns
+from sensilla.tasks import TASKS, Outputs, Scores, Survey, Task, framing, matched, metrics, only_target, target_columns
 
 MAX_CLASSES, MAX_NUMBERED_CLASSES, RARE = 1000, 100, 10
 MOST_INSTANTS = 0.1  # of the rows
@@ -38,6 +38,7 @@ class Classify(Task, frozen=True):
     counts: list[int]  # training examples of each class
     positive: int | None = None  # the class that raises an alarm
     false_alarms: float | None = None  # the share of other examples that may
+    background: int | None = None  # the class of all but some moments of a recording, whatever its label
 
     options: ClassVar[tuple[str, ...]] = ("at", "active", "positive", "false_alarms")
 
@@ -158,6 +159,37 @@ class Classify(Task, frozen=True):
 
     def encode(self, examples: Examples) -> Ints:
         return self._indexed(examples.truth)[0]
+
+    def carried(self, source: Task) -> tuple[Floats, Floats] | None:
+        """A new class begins as the mean of the old ones, and so never wins."""
+        if type(source) is not type(self) or not (same := matched(self.classes, source.classes)).any():
+            return None
+        return np.where(same.any(axis=1, keepdims=True), same, 1 / same.shape[1]), np.zeros(len(same))
+
+    def widened(self, examples: Examples) -> Self:
+        """New classes come last, so that the old ones keep their numbers."""
+        index, names = self._indexed(examples.truth)
+        if len(names) > MAX_CLASSES:
+            raise SensillaError(f"{self.target} would have more classes than the limit of {MAX_CLASSES:,}.")
+        counts = np.bincount(index, minlength=len(names)) + np.pad(self.counts, (0, len(names) - len(self.counts)))
+        names = names if len(set(map(type, names))) == 1 else list(map(str, names))
+        return self.model_copy(update={"classes": names, "counts": counts.tolist()})
+
+    def bags(self, examples: Examples) -> Ints | None:
+        if self.background is None:
+            return None
+        return examples.facts.select(pl.struct("recording", "truth").rle_id()).to_series().to_numpy().astype(int)
+
+    def telling(self, bags: Ints, scores: Floats) -> Ints:
+        """The one that is least like the background."""
+        lead = np.delete(scores, self.background or 0, axis=1).max(axis=1) - scores[:, self.background]
+        order = np.lexsort((-lead, bags))
+        return np.sort(order[changes(bags[order])])
+
+    def doubt(self, outputs: Outputs) -> Floats:
+        """The second class's probability, as a share of the first's."""
+        second, first = np.sort(outputs["probabilities"], axis=1)[:, -2:].T
+        return second / first
 
     def merge(self, outputs: Outputs, firsts: Ints) -> Outputs:
         total = np.add.reduceat(outputs["probabilities"], firsts)

@@ -21,6 +21,7 @@ from sensilla.tasks import (
     Task,
     Trace,
     framing,
+    matched,
     metrics,
     only_target,
     target_columns,
@@ -107,6 +108,14 @@ class Multilabel(Task, frozen=True):
 
     def encode(self, examples: Examples) -> Floats:
         return _marks(examples.truth, self.labels).astype(np.float32)
+
+    def carried(self, source: Task) -> tuple[Floats, Floats] | None:
+        if not isinstance(source, Multilabel):
+            return None
+        return matched(self.labels, source.labels), np.zeros(len(self.labels))
+
+    def doubt(self, outputs: Outputs) -> Floats:
+        return 1 - np.abs(2 * outputs["probabilities"] - 1).min(axis=1)
 
     def columns(self, outputs: Outputs) -> list[pl.Series]:
         probabilities, names = outputs["probabilities"], pl.Series(self.labels)

@@ -114,6 +114,14 @@ class Regress(Task, frozen=True):
     def encode(self, examples: Examples) -> NDArray[Any]:
         return ((examples.truth.to_numpy()[:, None] - self.mean) / self.deviation).astype(np.float32)
 
+    def carried(self, source: Task) -> tuple[Floats, Floats] | None:
+        if not isinstance(source, Regress) or source.target != self.target:
+            return None
+        return np.array([[source.deviation]]) / self.deviation, np.array([source.mean - self.mean]) / self.deviation
+
+    def doubt(self, outputs: Outputs) -> Floats:
+        return (widths := outputs["upper"] - outputs["lower"]) / max(widths.max(), 1e-30)
+
     def score(self, examples: Examples, outputs: Outputs, clusters: list[Ints]) -> Scores:
         truth, predicted = examples.truth.to_numpy(), outputs["prediction"]
         errors, trivial = predicted - truth, self.mean - truth

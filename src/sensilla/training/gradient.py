@@ -1,9 +1,8 @@
 """The one gradient loop."""
 
 import copy
-import itertools
 import math
-from collections.abc import Iterator
+import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,13 +16,15 @@ from sensilla.networks import Encoder, Recipe
 from sensilla.networks.blocks import Chance, bears_bfloat16
 from sensilla.objectives.model import Member
 from sensilla.training.hardware import mixed_precision
-from sensilla.training.job import CHUNK_VALUES, HeldOut, Job, Turn, in_batches
+from sensilla.training.job import HeldOut, Job, Turn, in_batches
 from sensilla.training.optimisers import learning_rate, make_optimiser
+from sensilla.training.strategy import Desk
 
 CHECKS, PATIENCE = 8, 4
 TRAINING_SHARE = 0.85  # of a budget; the rest is for the held-out examples
 LESSONS_SHARE = 0.4  # of the steps, for an encoder that first learns without targets
 USUAL_EXAMPLES = 8000
+SEEDING = threading.Lock()
 DIVERGED = "training diverged: the network's outputs are not finite. Try a lower --learning-rate."
 
 
@@ -47,12 +48,17 @@ class Progress:
 
 
 class Course(nn.Module):
-    """What a member minimises: its encoder's lessons in turn, and then the task's loss."""
+    """What a member minimises: its encoder's and its strategy's lessons in turn, and then the task's loss."""
 
-    def __init__(self, member: Member, job: Job) -> None:
+    def __init__(self, member: Member, job: Job, fold: int, batch: int, rng: np.random.Generator) -> None:
         super().__init__()
         self.member, self.objective, self.strategy = member, job.objective, job.strategy()
-        self.lessons = member.encoder.lessons() if job.is_first else []
+        with SEEDING, torch.random.fork_rng([]):  # members begin side by side, and torch has one generator
+            torch.default_generator.manual_seed(int(rng.spawn(1)[0].integers(2**62)))
+            self.desk = Desk(job, fold, batch)
+            self.strategy.begin(member.eval(), self.desk)
+        self.desk.to(job.device)
+        self.lessons = (member.encoder.lessons() if job.is_first else []) + self.strategy.lessons(member)
         self.opening = LESSONS_SHARE * bool(self.lessons)
         self.encoders = [own for own in member.modules() if isinstance(own, Encoder)]
 
@@ -61,7 +67,8 @@ class Course(nn.Module):
         if done < self.opening:
             stage, within = divmod(max(0.0, done) / self.opening * len(self.lessons), 1)
             return int(stage), within
-        return len(self.lessons), (done - self.opening) / (1 - self.opening)
+        self.desk.done = (done - self.opening) / (1 - self.opening)
+        return len(self.lessons), self.desk.done
 
     def forward(self, stage: int, inputs: Tensor, targets: Tensor) -> Tensor:
         if stage < len(self.lessons):
@@ -73,19 +80,19 @@ class Course(nn.Module):
 
 def fit(member: Member, job: Job, held: HeldOut, fold: int, turn: Turn) -> Tensor:
     """Trains on all but one fold, and returns the outputs for that fold's held-out examples."""
-    recipe, course, team, diary = member.encoder.recipe, Course(member, job), turn.team, turn.diary
-    index = np.flatnonzero(job.fold != fold)
+    recipe, team, diary, index = member.encoder.recipe, turn.team, turn.diary, np.flatnonzero(job.fold != fold)
     batch = min(
         max(16, len(index) // 2), recipe.batch if member.copies == 1 else max(16, recipe.batch // member.copies)
     )
+    course = Course(member, job, fold, batch, turn.rng)
     steps = math.ceil(_steps(recipe, job, index, batch) / (1 - course.opening))
     scaled, targets = held.inputs[held.fold == fold], held.targets[held.fold == fold]
-    optimiser, losses, is_mixed = make_optimiser(member, recipe), [], recipe.is_mixed and bears_bfloat16(member)
-    state = State(member, optimiser, turn.rng)
+    optimiser, losses, is_mixed = make_optimiser(course, recipe), [], recipe.is_mixed and bears_bfloat16(member)
+    state = State(course, optimiser, turn.rng)
     now, joined = state.restore(diary.recall()), team.joined(course)
     deadline = turn.deadline.share(TRAINING_SHARE)
     allowed, begun, share = deadline.left, now.done, max(min(16, batch), batch // team.size)
-    for inputs, wanted, ends_draw in _batches(job, index, share, team.own(turn.rng, now.step)):
+    for inputs, wanted, ends_draw in job.batches(index, share, team.own(turn.rng, now.step)):
         # Under a budget the schedule follows the clock, so that it still ends with a low learning rate.
         late = 1 - deadline.left / allowed if 0 < allowed < math.inf else float(not allowed)
         now.step += 1
@@ -119,28 +126,32 @@ def fit(member: Member, job: Job, held: HeldOut, fold: int, turn: Turn) -> Tenso
     if now.kept is None:
         raise SensillaError(DIVERGED)
     member.load_state_dict(now.kept)
-    return in_batches(member.eval(), scaled, turn.deadline)
+    raw = in_batches(member.eval(), scaled, turn.deadline)
+    course.strategy.finish(member, job, turn.rng)
+    return raw
 
 
 class State:
     """All that a checkpoint needs for training to go on as if it had never stopped."""
 
-    def __init__(self, member: Member, optimiser: torch.optim.Optimizer, rng: np.random.Generator) -> None:
-        self.member, self.optimiser = member, optimiser
-        self.generators = [rng, *(own.rng for own in member.modules() if isinstance(own, Chance))]
+    def __init__(self, course: Course, optimiser: torch.optim.Optimizer, rng: np.random.Generator) -> None:
+        self.member, self.desk, self.optimiser = course.member, course.desk, optimiser
+        self.generators = [rng, *(own.rng for own in course.modules() if isinstance(own, Chance))]
 
     def saved(self, progress: Progress) -> dict[str, Any]:
         return {
             "weights": self.member.state_dict(),
+            "desk": self.desk.state_dict(),
             "optimiser": self.optimiser.state_dict(),
             "chance": [own.bit_generator.state for own in self.generators],
             "progress": vars(progress),
         }
 
     def restore(self, saved: dict[str, Any]) -> Progress:
-        if "progress" not in saved:
+        if "desk" not in saved:
             return Progress()
         self.member.load_state_dict(saved["weights"])
+        self.desk.load_state_dict(saved["desk"])
         self.optimiser.load_state_dict(saved["optimiser"])
         for own, state in zip(self.generators, saved["chance"], strict=True):
             own.bit_generator.state = state
@@ -151,18 +162,8 @@ def _steps(recipe: Recipe, job: Job, index: Ints, batch: int) -> int:
     if job.epochs:
         return math.ceil(job.epochs * len(index) / batch)
     # Windows that overlap by more than half bring little that is new, and so earn no more steps.
-    distinct = len(np.unique(job.windows.start[index] // max(1, job.objective.novelty(job.windows.length))))
+    starts = [job.windows.start[index], *(own.windows.start for own in (job.unlabelled, *job.others) if own)]
+    distinct = max(len(np.unique(own // max(1, job.objective.novelty(job.windows.length)))) for own in starts)
     fewest, most = recipe.steps
     growth = np.clip(math.sqrt(distinct / USUAL_EXAMPLES), 1, 5)
     return int(np.clip(recipe.epochs * distinct / batch, fewest, most * growth))
-
-
-def _batches(job: Job, index: Ints, batch: int, rng: np.random.Generator) -> Iterator[tuple[Tensor, Tensor, bool]]:
-    """Endless batches, several gathered and augmented at a time. The flag marks the last of a draw."""
-    odds = job.objective.emphasis(job.targets[index]).double().cumsum(0).numpy()
-    count = int(np.clip(job.windows.batch_size(CHUNK_VALUES) // batch, 1, 16))
-    for size in itertools.repeat(count * batch):
-        # Evenly spaced draws cover the data and the classes more evenly than independent ones.
-        drawn = rng.permutation(index[np.searchsorted(odds, (np.arange(size) + rng.random(size)) / size * odds[-1])])
-        inputs, targets = job.batch(job.objective.arranged(drawn, index, job.targets, rng), rng)
-        yield from zip(inputs.split(batch), targets.split(batch), [False] * (count - 1) + [True], strict=True)

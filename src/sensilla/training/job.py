@@ -1,8 +1,8 @@
 """What every learner is given."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -11,11 +11,15 @@ from torch import Tensor
 from sensilla.budget import NEVER, Deadline
 from sensilla.data.runs import Ints
 from sensilla.data.windows import Windows
+from sensilla.networks.blueprints import Blueprint
 from sensilla.objectives import Objective
 from sensilla.objectives.model import Member, Scaling
 from sensilla.training.augment import Augmentation
 from sensilla.training.journal import Diary
 from sensilla.training.team import ALONE, Team
+
+if TYPE_CHECKING:
+    from sensilla.training.strategy import Strategy
 
 CHUNK_VALUES = 2**19  # gathered and augmented at once
 FORWARD_SAMPLES = 2**13  # run at once, so that feature maps stay in the processor's cache
@@ -26,12 +30,14 @@ def unwatched(check: int, loss: float) -> None:
     pass
 
 
-class Strategy(ABC):
-    """A way of learning. Each gradient member gets one of its own, which may keep state."""
+@dataclass(frozen=True)
+class Extra:
+    """Examples beside a job's own, which are never validated on."""
 
-    @abstractmethod
-    def loss(self, member: Member, objective: Objective, scaled: Tensor, targets: Tensor) -> Tensor:
-        """The loss for one batch [batch, channel, time]."""
+    windows: Windows
+    targets: Tensor
+    fold: Ints
+    objective: Objective
 
 
 @dataclass(frozen=True)
@@ -40,16 +46,57 @@ class Job:
     targets: Tensor  # [example], on the CPU
     fold: Ints  # [example]: the fold that holds it out, or a negative number
     objective: Objective
-    strategy: type[Strategy]
+    strategy: "Callable[[], Strategy]"
     scaling: Scaling
     augmentation: Augmentation | None
     device: torch.device
     epochs: float | None = None
     is_first: bool = True  # the members have learned nothing yet
+    known: int | None = None  # how many of the outputs they know, if not all
+    weights: Tensor | None = None  # [example]: a factor on the objective's emphasis
+    bags: Ints | None = None  # [example], where a label is for a bag of examples
+    unlabelled: Extra | None = None
+    old: Extra | None = None
+    others: tuple[Extra, ...] = ()  # with targets of their own
 
     @property
     def folds(self) -> list[int]:
         return [int(fold) for fold in np.unique(self.fold) if fold >= 0]
+
+    @property
+    def emphasis(self) -> Tensor:
+        """[example]: how much each counts."""
+        return self.objective.emphasis(self.targets) * (1 if self.weights is None else self.weights)
+
+    def only(self, index: Ints) -> "Job":
+        weights = None if self.weights is None else self.weights[index]
+        own = Extra(self.windows[index], self.targets[index], self.fold[index], self.objective)
+        return replace(self, **vars(own), weights=weights, bags=None if self.bags is None else self.bags[index])
+
+    def on(self, extra: Extra | None) -> "Job":
+        """The same work, on those examples alone."""
+        assert extra
+        return replace(self, **vars(extra), weights=None, bags=None, unlabelled=None, old=None, others=())
+
+    def joined(self, other: "Job", share: float) -> "Job":
+        """With the other's examples after its own, where they have this share of the say."""
+        weights = [torch.ones(len(own.fold)) if own.weights is None else own.weights for own in (self, other)]
+        factor = share / (1 - share) * self.emphasis.sum() / other.emphasis.sum()
+        return replace(
+            self,
+            windows=Windows.joined(self.windows, other.windows),
+            targets=torch.cat([self.targets, other.targets]),
+            fold=np.append(self.fold, other.fold),
+            weights=torch.cat([weights[0], weights[1] * factor]),
+        )
+
+    def member(self, network: Blueprint, rng: np.random.Generator) -> Member:
+        """A new one, which has had a look at some examples."""
+        member, size = self.objective.member(network), self.windows.batch_size(2**17) + 16
+        member.adapt(
+            self.batch(rng.choice(len(self.fold), min(128 if self.windows.length > 1 else 4096, size)))[0].cpu()
+        )
+        return member.to(self.device)
 
     def batch(self, index: Ints, rng: np.random.Generator | None = None) -> tuple[Tensor, Tensor]:
         """These examples as members take them, with their targets. A generator adds the chance of training."""
@@ -59,8 +106,36 @@ class Job:
             signal = self.augmentation.draw(self.windows, index, rng, self.device)
         return self.objective.pair(self.scaling(signal), self.targets[index].to(self.device), rng)
 
+    def batches(
+        self, index: Ints, size: int, rng: np.random.Generator, views: int = 1
+    ) -> Iterator[tuple[Tensor, Tensor, bool]]:
+        """Endless batches, several gathered and augmented at a time. The flag marks the last of a draw.
+
+        Each example comes `views` times in a row.
+        """
+        odds = self.emphasis[index].double().cumsum(0).numpy()
+        count = int(np.clip(self.windows.batch_size(CHUNK_VALUES) // (size * views), 1, 16))
+        while total := count * size:
+            # Evenly spaced draws cover the data and the classes more evenly than independent ones.
+            drawn = index[np.searchsorted(odds, (np.arange(total) + rng.random(total)) / total * odds[-1])]
+            drawn = self.objective.arranged(rng.permutation(drawn), index, self.targets, rng)
+            inputs, targets = (own.split(size * views) for own in self.batch(drawn.repeat(views), rng))
+            yield from zip(inputs, targets, [False] * (count - 1) + [True], strict=True)
+
     def chunks(self, index: Ints) -> list[Ints]:
         return np.array_split(index, -(-len(index) // self.windows.batch_size(CHUNK_VALUES)))
+
+    def mapped(
+        self, function: Callable[[Tensor], Tensor], index: Ints, rng: np.random.Generator | None = None
+    ) -> Tensor:
+        """The function's outputs for these examples, on the CPU."""
+        return torch.cat([in_batches(function, self.batch(chunk, rng)[0]).cpu() for chunk in self.chunks(index)])
+
+    def spread(self, most: int, rng: np.random.Generator) -> Ints:
+        """At most this many examples, with the rare kinds kept for as long as possible."""
+        if len(self.fold) <= most:
+            return np.arange(len(self.fold))
+        return np.argsort(rng.random(len(self.fold)) / self.emphasis.numpy())[:most]
 
 
 @dataclass(frozen=True)

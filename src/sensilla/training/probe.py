@@ -11,7 +11,7 @@ import torch
 from sensilla.objectives.model import Member
 from sensilla.training.augment import Augmentation
 from sensilla.training.job import HeldOut, Job, Turn, in_batches
-from sensilla.training.ridge import Design, Sums, spread
+from sensilla.training.ridge import Design, Sums
 
 NETWORKS = {"kernels": {"count": 192}, "spectral": {}}
 STRENGTHS = (1.0, 0.25)
@@ -30,7 +30,7 @@ def harmless(members: list[Member], job: Job, held: HeldOut, turn: Turn) -> Augm
         return Augmentation()
     most = int(np.clip(job.windows.batch_size(2**19), 128, 1200))
     design = Design.of(lambda scaled: torch.cat([member.features(scaled) for member in members], dim=1), job, turn.rng)
-    index, clean = spread(job, most, turn.rng), Sums.empty(design, job)
+    index, clean = job.spread(most, turn.rng), Sums.empty(design, job)
     clean.add(design, job, index, weight=0.5)
     rows, targets = in_batches(design, held.inputs[:most]), held.targets[:most]
 

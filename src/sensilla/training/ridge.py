@@ -1,7 +1,7 @@
 """The closed-form learner: ridge regression on a fixed encoder's features, from sums kept for each fold."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -50,6 +50,7 @@ class Sums:
     gram: Tensor  # [fold, feature, feature]; only the lower triangle is filled, as Cholesky reads no more
     cross: Tensor  # [fold, feature, output]
     known: Tensor  # [fold, output]: the weight of the rows that have this target
+    prior: Tensor | float = 0.0  # [feature, output]: what the penalty pulls towards
 
     @classmethod
     def empty(cls, design: Design, job: Job) -> "Sums":
@@ -58,7 +59,7 @@ class Sums:
         return cls(*(design.mean.new_zeros(shape, dtype=job.objective.precision) for shape in shapes))
 
     def __add__(self, other: "Sums") -> "Sums":
-        return Sums(self.gram + other.gram, self.cross + other.cross, self.known + other.known)
+        return Sums(self.gram + other.gram, self.cross + other.cross, self.known + other.known, self.prior)
 
     def add(
         self,
@@ -74,7 +75,7 @@ class Sums:
         rows = in_batches(design, inputs, deadline).to(self.gram.dtype)
         index, rows = index[: len(rows)], rows.view(len(rows), -1, rows.shape[-1])
         wanted = job.objective.linear_targets(targets[: len(rows)]).reshape(*rows.shape[:2], -1).to(rows.dtype)
-        emphasis = (weight * job.objective.emphasis(job.targets[index])).to(rows).view(-1, 1, 1)
+        emphasis = (weight * job.only(index).emphasis).to(rows).view(-1, 1, 1)
         root = (emphasis * ~wanted.isnan().all(dim=2, keepdim=True)).sqrt()
         rows, known, wanted = rows * root, emphasis * ~wanted.isnan(), wanted.nan_to_num() * root
         for fold in np.unique(job.fold[index]):
@@ -97,7 +98,8 @@ class Sums:
         if failed and penalty < 1e3:  # float32 sums of near-equal features can lose definiteness
             return self.solve(10 * penalty, without)
         # An output that some rows lack is estimated from the others.
-        return torch.cholesky_solve(cross * (total_weight / known.clamp(min=1e-9)), factor).float()
+        cross = cross * (total_weight / known.clamp(min=1e-9)) + penalty * total_weight * self.prior
+        return torch.cholesky_solve(cross, factor).float()
 
     def held_out(self, penalty: float, rows: Tensor, fold: Ints) -> Tensor:
         """Each row's output from a solution that never saw its fold."""
@@ -112,9 +114,10 @@ def fit(member: Member, job: Job, held: HeldOut, turn: Turn) -> Tensor:
     """Sets the head, and returns the outputs for the held-out examples, each from the other folds."""
     design = Design.of(member.eval().features, job, turn.rng)
     sums = Sums.empty(design, job)
-    index = turn.rng.permutation(
-        spread(job, MOST_ROWS // 3 if job.augmentation else _affordable(job, design), turn.rng)
-    )
+    if not job.is_first:
+        level = (member.head.bias + member.head.weight @ design.mean) / BIAS_FEATURE
+        sums = replace(sums, prior=torch.vstack([(member.head.weight / design.gain).T, level]))
+    index = turn.rng.permutation(job.spread(MOST_ROWS // 3 if job.augmentation else _affordable(job, design), turn.rng))
     copies = int(np.clip(USUAL_ROWS // len(index), min(3, MOST_ROWS // len(index) - 1), 12))
     copies *= bool(job.augmentation and job.windows.length > 1)
     deadline, chunks = turn.deadline.share(0.6), job.chunks(index)
@@ -154,10 +157,3 @@ def _affordable(job: Job, design: Design) -> int:
     """How many examples give the sums a few seconds of work."""
     rows = job.objective.width // design.outputs
     return int(np.clip(WORK // (rows * (len(design.mean) + 64) ** 2), 512, 8 * MOST_ROWS))
-
-
-def spread(job: Job, most: int, rng: np.random.Generator) -> Ints:
-    """At most this many examples, with the rare kinds kept for as long as possible."""
-    if len(job.fold) <= most:
-        return np.arange(len(job.fold))
-    return np.argsort(rng.random(len(job.fold)) / job.objective.emphasis(job.targets).numpy())[:most]

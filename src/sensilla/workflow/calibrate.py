@@ -33,6 +33,9 @@ def calibrate(prepared: Prepared, trained: Trained) -> Calibrated:
     raw = torch.stack([family.raw for family in trained.families])
     known = np.flatnonzero(raw.isfinite().all(dim=2).all(dim=0))
     known = known[np.argsort(held.index[known])]
+    if (bags := trained.job.bags) is not None:
+        scores = (raw[:, known] / raw[:, known].std(dim=(1, 2), keepdim=True)).sum(dim=0)
+        known = known[prepared.task.telling(bags[held.index[known]], scores.numpy())]
     index = held.index[known]
     group = codes(facts["group"])[index] if "group" in facts.columns else np.zeros(len(index), int)
     evidence = Evidence(
@@ -55,7 +58,9 @@ def calibrate(prepared: Prepared, trained: Trained) -> Calibrated:
         plan, kept = family.blueprint, family.members if weight > 0 else []
         members += kept
         member_weights += [weight / len(family.members)] * len(kept)
-        specs += [MemberSpec(network=plan.name, settings=plan.saved_settings, form=plan.form)] * len(kept)
+        specs += [MemberSpec(network=plan.name, settings=plan.saved_settings, form=plan.form, mixes=plan.mixes)] * len(
+            kept
+        )
         loss = objective.held_out_loss(own, evidence.targets)
         families.append({"network": plan.label, "members": len(kept), "share": share, "valid_loss": loss})
     ensemble = Ensemble(

@@ -30,7 +30,7 @@ def both_sides(
     (training, test), notes = labelled.with_targets(everything, kind)
     fold = side[training.answered.start]
     _check(np.append(fold, [TEST] * bool(len(test))), grid.spec, needs_test)
-    training = _with_runs(training, fold, pool.runs(pool.stratum))
+    training = with_runs(training, fold, pool.runs(pool.stratum))
     return training, test if len(test) else None, notes + [note for own in grids for note in own.thinned()]
 
 
@@ -71,7 +71,7 @@ def _check(side: Ints, spec: WindowSpec, needs_test: bool) -> None:
         )
 
 
-def _with_runs(training: Examples, fold: Ints, stratum: Runs) -> Examples:
+def with_runs(training: Examples, fold: Ints, stratum: Runs) -> Examples:
     """Adds the fold, and the bounds within which augmentation may move a window without changing its label."""
     cut, spec = training.windows, training.grid.spec
     low, high = cut.low, cut.high

@@ -1,38 +1,45 @@
 """The whole of `fit`, from top to bottom."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+import torch
 from torch import nn
 
 from sensilla.budget import Deadline
 from sensilla.data import columns, fingerprints
-from sensilla.data.examples import Examples
-from sensilla.data.recordings import Data
+from sensilla.data.examples import SIGNAL, Examples
+from sensilla.data.recordings import Data, Reading
 from sensilla.data.spec import WindowSpec
 from sensilla.errors import SensillaError, count
 from sensilla.formats.read import read
 from sensilla.networks import NETWORKS, Shape
-from sensilla.networks.blueprints import Blueprint, blueprints, listed, parsed
+from sensilla.networks.blueprints import Blueprint, blueprints, listed
 from sensilla.objectives import OBJECTIVES
-from sensilla.options import FitOptions, ReadOptions
+from sensilla.options import FitOptions, ReadOptions, joined, names
 from sensilla.progress import stage
 from sensilla.report import Report
 from sensilla.runtime.predictor import Predictor
-from sensilla.strategies import STRATEGIES
+from sensilla.strategies import Chosen, chosen
 from sensilla.tasks import TASKS
+from sensilla.training import hardware
+from sensilla.training.memory import Memory
 from sensilla.training.plan import Site
-from sensilla.workflow import recipes, rules
+from sensilla.workflow import change, extras, recipes, rules, transfer
 from sensilla.workflow.calibrate import Calibrated, calibrate
+from sensilla.workflow.extras import Sources
 from sensilla.workflow.labelled import learned_part
 from sensilla.workflow.package import package
 from sensilla.workflow.prepare import Prepared, prepare
 from sensilla.workflow.problem import settle
 from sensilla.workflow.score import NO_SCORE, Scored, describe, score
-from sensilla.workflow.train import train
+from sensilla.workflow.train import Trained, train
 
 PACKAGING_SECONDS = 4.0  # what a budget sets aside for export, which cannot be hurried
+PLAIN, RIVAL_SHARE = "supervised", 0.35  # of a budget, for the plain training that a strategy is compared with
 HURRIED = "The budget cut training short. More time may give a better model."
 
 
@@ -41,10 +48,19 @@ class Question:
     """The data as read, and what is asked of it. Only Python can give a `module`."""
 
     data: Data
-    test_data: Data | None
+    sources: Sources
     options: FitOptions
     module: nn.Module | None
     hold_out: bool
+    strategy: Chosen
+
+    @property
+    def test_data(self) -> Data | None:
+        return self.sources.test_data
+
+    @property
+    def is_plain(self) -> bool:
+        return self.strategy.part.name == PLAIN and not self.sources.given()
 
     def changed(self, **options: Any) -> "Question":
         return replace(self, options=self.options.model_copy(update=options))
@@ -55,16 +71,23 @@ class Question:
 
     def networks(self, spec: WindowSpec | None = None) -> list[Blueprint]:
         """`auto` has further members for some windows, which are known only once the data is prepared."""
-        chosen = listed(self.options.network)[0] if self.module is None else self.module
+        if self.sources.start:
+            return transfer.networks(self.sources.start, self.forms)
+        network = listed(self.options.network)[0] if self.module is None else self.module
         cases = Shape(*spec.shape) if spec and spec.hop is None else None
-        return blueprints(chosen, str(self.options.task), self.forms, cases)
+        return blueprints(network, str(self.options.task), self.forms, cases)
 
     @property
     def cross_fits(self) -> bool:
         return all(own.family.recipe.cross_fit for own in self.networks())
 
-    def prepared(self) -> Prepared:
-        return prepare(self.data, self.options, self.test_data, self.cross_fits, self.hold_out)
+    def prepared(self, cross_fit: bool = False, turn: tuple[int, int] | None = None) -> Prepared:
+        start, strategy = self.sources.start, self.strategy()
+        like, cross_fit = start.manifest.inputs[SIGNAL] if start else None, cross_fit or self.cross_fits
+        prepared = prepare(self.data, self.options, self.test_data, cross_fit, self.hold_out, turn=turn, like=like)
+        prepared = replace(prepared, task=strategy.posed(prepared.task))
+        prepared = extras.accompanied(prepared, self.sources, self.options, strategy.keeps_old_apart)
+        return transfer.started(prepared, start) if start else prepared
 
 
 @dataclass(frozen=True)
@@ -75,43 +98,58 @@ class Learned:
     calibrated: Calibrated | None = None
 
 
-def ask(source: Any, options: FitOptions, module: nn.Module | None, test_source: Any, hold_out: bool) -> Question:
+def ask(source: Any, options: FitOptions, module: nn.Module | None, sources: Sources, hold_out: bool) -> Question:
     """Reads the data, once every name is known to exist."""
     for network in listed(options.network):
-        parsed(network)
+        NETWORKS.parsed(network)
     for word in source if isinstance(source, list) else []:
         if isinstance(word, str) and word in NETWORKS.parts and not os.path.exists(word):
             raise SensillaError(f"{word} is a network, not a file. Join several with commas: {options.network},{word}.")
-    _ = STRATEGIES[options.strategy], options.task and TASKS[options.task]
+    _ = options.strategy and Chosen.named(options.strategy), options.task and TASKS[options.task]
     recipes.check_names(options)
-    test_source = (options.test_data or None) if test_source is None else test_source
-    if test_source is not None and options.test:
+    if sources.test_data is not None and options.test:
         raise SensillaError("--test and --test-data both choose the test side. Give one of them.")
+    if sources.start and module is not None:
+        raise SensillaError("--from takes the network from the model, so leave out --network.")
     with stage("Reading"):
-        data, options = settle(read(source, options), options)
+        ignored = joined([*names(options.ignore), *names(options.also)])
+        data = read(
+            source,
+            options.model_copy(update={"ignore": ignored}),
+            sources.start.manifest.reading if sources.start else None,
+        )
+        data, options = settle(*transfer.inherited(sources.start, data, options) if sources.start else (data, options))
+        given = sources.given() + ["also"] * bool(options.also)
+        strategy = chosen(options.strategy, "fit", str(options.task), given)
         recipes.check_loss(options)
         if options.refit:
-            check_all_may_be_learned(data, options, test_source is not None, "--refit")
-        # As the training data was read, with the same `--where` and `--labels`.
-        test_data = None if test_source is None else read(test_source, ReadOptions(), data.reading)
-    return Question(data, test_data, options, module, hold_out)
+            check_all_may_be_learned(data, options, sources.test_data is not None, "--refit")
+        readers: dict[str, Callable[[Any, Reading], Data]] = {
+            "test_data": lambda own, reading: read(own, ReadOptions(), reading),  # with the same `--where` and labels
+            "unlabelled": extras.read_unlabelled,
+            "old": extras.read_old,
+        }
+        found = {
+            name: each(own, data.reading) for name, each in readers.items() if (own := vars(sources)[name]) is not None
+        }
+    return Question(data, Sources(**found, start=sources.start), options, module, hold_out, strategy)
 
 
 def fit(question: Question, deadline: Deadline, site: Site) -> tuple[Predictor, Report]:
     with stage("Reading"):
         prepared = question.prepared()
-    learned = learn(question, prepared, deadline.share(0.5) if question.options.refit else deadline, site)
-    return conclude(question, prepared, learned, deadline, site)
+    share = (0.5 if question.options.refit else 1) * (1 if question.is_plain else 1 - RIVAL_SHARE)
+    return conclude(question, prepared, learn(question, prepared, deadline.share(share), site), deadline, site)
 
 
 def learn(question: Question, prepared: Prepared, deadline: Deadline, site: Site) -> Learned:
     """The model, from the training side alone."""
     prepared, training = replace(prepared, test=None), deadline.share(0.85, reserve=PACKAGING_SECONDS)
-    trained = train(prepared, question.networks(prepared.spec), question.options, training, site)
+    trained = train(prepared, question.networks(prepared.spec), question.options, training, site, question.strategy)
     hurried = [HURRIED] * training.share(1, 0.3).passed
     with stage("Calibrating and exporting"):
         calibrated = calibrate(prepared, trained)
-        predictor, parity = package(prepared, calibrated, question.data.reading)
+        predictor, parity = package(prepared, calibrated, question.data.reading, _memory(trained, calibrated))
     summary = describe(predictor) | {
         "examples": len(prepared.training),
         "members": calibrated.families,
@@ -123,6 +161,13 @@ def learn(question: Question, prepared: Prepared, deadline: Deadline, site: Site
     return Learned(predictor, summary, trained.notes + calibrated.notes + hurried, calibrated)
 
 
+@hardware.threads(1)
+def _memory(trained: Trained, calibrated: Calibrated) -> Memory | None:
+    job = replace(trained.job, device=torch.device("cpu"))
+    keeps_one = job.objective.updates and job.bags is None and calibrated.ensemble.is_joint
+    return Memory.of(calibrated.ensemble, job, np.random.default_rng(0)) if keeps_one else None
+
+
 def conclude(
     question: Question, prepared: Prepared, learned: Learned, deadline: Deadline, site: Site
 ) -> tuple[Predictor, Report]:
@@ -130,6 +175,10 @@ def conclude(
     predictor, is_refitted = learned.predictor, question.options.refit
     scored = tested(prepared, predictor, deadline.share(0.2 if is_refitted else 1, reserve=0.3))
     notes = prepared.notes + learned.notes + scored.notes
+    if prepared.test is not None and not question.is_plain:
+        rivals = _rivals(question, prepared, deadline.share(RIVAL_SHARE if is_refitted else 1), site)
+        compared, verdict = change.comparison(question.strategy.part.name, scored, rivals)
+        learned, notes = replace(learned, summary=learned.summary | {"strategy": compared}), verdict + notes
     if is_refitted:
         again = _refit(question, prepared, deadline, replace(site, prefix="refit-"))
         predictor, own = (
@@ -142,6 +191,18 @@ def conclude(
         )
     summary = learned.summary | {"split": prepared.split, "refit": is_refitted} | scored.summary
     return predictor, Report(summary | {"notes": notes}, scored.mistakes, scored.figures)
+
+
+def _rivals(question: Question, prepared: Prepared, deadline: Deadline, site: Site) -> dict[str, Scored]:
+    """The same networks with no strategy and no further data, and the model of `--from` as it is."""
+    plain = replace(question.changed(strategy=PLAIN), strategy=Chosen.named(PLAIN))
+    found = {
+        "plain training": learn(plain, prepared.alone(), deadline.share(0.9), replace(site, prefix="plain-")).predictor
+    }
+    if prepared.start and (source := Predictor(prepared.start)).spec.channels == prepared.spec.channels:
+        is_alike = source.file.manifest.task == prepared.task_name and source.task.target == prepared.task.target
+        found |= {"the old model": source} if is_alike else {}
+    return {name: tested(prepared, own, deadline) for name, own in found.items()}
 
 
 def tested(prepared: Prepared, predictor: Predictor, deadline: Deadline) -> Scored:
@@ -186,5 +247,6 @@ def _refit(question: Question, scored: Prepared, deadline: Deadline, site: Site)
         "hop": question.options.hop or (str(hop) if hop and spec.is_plain else None),
     }
     everything = replace(data, reading=data.reading.model_copy(update={} if hop else {"layout": "cases"}))
-    question = replace(question.changed(**same, test=None, valid=None, train=None), test_data=None, hold_out=False)
+    question = replace(question.changed(**same, test=None, valid=None, train=None), hold_out=False)
+    question = replace(question, sources=replace(question.sources, test_data=None))
     return learn(replace(question, data=data), replace(question, data=everything).prepared(), deadline, site)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from sensilla.data import columns
+from sensilla.data import columns, fingerprints
 from sensilla.data.examples import SIGNAL, Examples, Target, answered_rows, locate
 from sensilla.data.grid import Grid
 from sensilla.data.recordings import Data
@@ -12,6 +12,7 @@ from sensilla.data.spec import WindowSpec
 from sensilla.data.windows import Windows
 from sensilla.errors import SensillaError, count
 from sensilla.options import FitOptions, PredictOptions
+from sensilla.runtime.modelfile import TrainedOn
 from sensilla.tasks import Task
 from sensilla.workflow.sides import group_values
 
@@ -55,3 +56,10 @@ def learned_part(own: Examples, kind: type[Task]) -> Windows:
     """The samples that must not be on two sides."""
     spec = own.grid.spec
     return replace(own.answered, length=max(spec.span, spec.hop or 1)) if kind.looks_back else own.windows
+
+
+def trained_on(own: Examples, kind: type[Task], group: str | None) -> TrainedOn:
+    """That by which these examples are known again."""
+    groups = own.facts["group"].drop_nulls().unique().sort() if "group" in own.facts.columns else pl.Series()
+    prints = fingerprints.take(learned_part(own, kind), own.grid.spec.hop is None)
+    return TrainedOn(group=group, groups=groups.cast(pl.String).to_list(), fingerprints=prints)

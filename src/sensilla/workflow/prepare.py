@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from sensilla.data import columns, fingerprints, ranges, splits
 from sensilla.data.examples import Examples, Target
@@ -16,7 +15,7 @@ from sensilla.data.spec import WindowSpec
 from sensilla.data.splits import TEST, TRAIN, Pool
 from sensilla.errors import SensillaError
 from sensilla.options import FitOptions
-from sensilla.runtime.modelfile import TrainedOn
+from sensilla.runtime.modelfile import ModelFile, TrainedOn
 from sensilla.tasks import TASKS, Survey, Task
 from sensilla.workflow import cutting, labelled, problem, sides
 from sensilla.workflow.sides import Sides
@@ -34,6 +33,13 @@ class Prepared:
     drawn: bool
     split: dict[str, Any]
     notes: list[str]
+    unlabelled: Examples | None = None  # these have the same further facts as `training`
+    old: Examples | None = None
+    others: tuple[tuple[str, Task, Examples], ...] = ()  # each with the name of its task
+    start: ModelFile | None = None
+
+    def alone(self) -> "Prepared":
+        return replace(self, unlabelled=None, old=None, others=(), start=None)
 
 
 @dataclass(frozen=True)
@@ -53,8 +59,12 @@ def prepare(
     hold_out: bool = True,
     given: Given | None = None,
     turn: tuple[int, int] | None = None,
+    like: WindowSpec | None = None,
 ) -> Prepared:
-    """Without `hold_out`, nothing is kept for testing. `turn` makes one of so many folds the test side."""
+    """Without `hold_out`, nothing is kept for testing. `turn` makes one of so many folds the test side.
+
+    `like` gives the rate, and the units of the channels that it has.
+    """
     rng = np.random.default_rng(options.seed)
     data, options = (data, options) if given else problem.settle(data, options)
     kind = TASKS[str(options.task)].value
@@ -64,6 +74,7 @@ def prepare(
     fixed = given.sides if given else sides.conditions(data, options)
     data, strata, group, group_notes = _units(data, test_data, kind, target, fixed, options)
     spec, input_notes = (given.spec, []) if given else problem.choose_inputs(data, kind, target, group, fixed, options)
+    spec = spec.like(like) if like else spec
     grid = Grid.of(data, spec)
     pool, overlaps = _pool(data, grid.signals, strata, group, fixed)
     notes = [*data.notes, *target.notes, *group_notes, *input_notes, *grid.signals.notes]
@@ -82,10 +93,11 @@ def prepare(
         notes.append(f"The test data has no column {group}, so whether each {group} is new was not checked.")
     if not given:
         spec = WindowSpec.model_validate(spec.model_dump() | kind.frame(Survey(grid, data, pool, target, options)))
-    pool, valid_by = sides.draw_folds(pool, cross_fit and fewest == 1, rng, fewest, None if given else options.folds)
+    gap = spec.window if spec.hop and not kind.looks_back else 0
+    pool, valid_by = sides.draw_folds(pool, cross_fit and fewest == 1, rng, fewest, None if given else options.folds, gap)
     if spec.hop is None and valid_by == "time" and not pool.are_cases:
         raise SensillaError("there are too few cases to split: most classes need three or more.")
-    pool = splits.leave_gaps(pool, spec.window if spec.hop and not kind.looks_back else 0)
+    pool = splits.leave_gaps(pool, gap)
     pool, grid = splits.without_overlaps(pool, overlaps), replace(grid, spec=spec)
 
     training, test, cut_notes = cutting.both_sides(grid, pool, kind, target, group, drawn or bool(options.test))
@@ -98,11 +110,9 @@ def prepare(
         test, test_notes = labelled.for_scoring(test_data, spec, task, group, options)
         split["test"] = _test_names(test_data, test)
         notes += [f"Test data: {note}" for note in test_notes if note not in notes]
-    known = training.facts["group"].unique().sort().cast(pl.String).to_list() if group else []
-    prints = fingerprints.take(labelled.learned_part(training, kind), spec.hop is None)
     notes += [] if given else cutting.giveaways(training, kind) + cutting.how_cut(training, spec, options)
     usual = None if given else ranges.of(labelled.learned_part(training, kind), spec)
-    trained_on = TrainedOn(group=group, groups=known, fingerprints=prints, ranges=usual)
+    trained_on = labelled.trained_on(training, kind, group).model_copy(update={"ranges": usual})
     return Prepared(str(options.task), task, spec, training, test, trained_on, valid_by == "time", drawn, split, notes)
 
 

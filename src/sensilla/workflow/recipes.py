@@ -35,10 +35,10 @@ def check_use(options: FitOptions, networks: list[Blueprint]) -> None:
         )
 
 
-def tuned(recipe: Recipe, options: FitOptions) -> Recipe:
+def tuned(recipe: Recipe, options: FitOptions, pace: float = 1.0) -> Recipe:
     optimiser = OPTIMISERS[options.optimiser or recipe.optimiser]
     factors = (optimiser.pace, optimiser.decay) if options.optimiser not in (None, recipe.optimiser) else (1, 1)
     usual = replace(
-        recipe, learning_rate=factors[0] * recipe.learning_rate, weight_decay=factors[1] * recipe.weight_decay
+        recipe, learning_rate=pace * factors[0] * recipe.learning_rate, weight_decay=factors[1] * recipe.weight_decay
     )
     return replace(usual, **options.model_dump(include=set(CHOICES), exclude_none=True))

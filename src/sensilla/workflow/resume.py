@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from sensilla.data import fingerprints
 from sensilla.data.examples import Examples
 from sensilla.data.runs import Runs, in_step
 from sensilla.data.splits import TEST, TRAIN, UNUSED
 from sensilla.errors import SensillaError, count
 from sensilla.options import FitOptions, LearnOptions, PredictOptions
 from sensilla.runtime.predictor import Predictor
+from sensilla.tasks import Task
 from sensilla.workflow import labelled, sides
 from sensilla.workflow.prepare import Given, Prepared, prepare
 from sensilla.workflow.score import seen_by
@@ -31,10 +31,7 @@ def resume(predictor: Predictor, source: Any, options: LearnOptions, test_source
     settled = {"task": manifest.task, **task.remembered()}
     fitting = options.narrowed(LearnOptions).narrowed(FitOptions).model_copy(update=settled)
     fixed = sides.conditions(data, fitting)
-    if options.target and task.target and not task.only_scores and options.target.casefold() != task.target.casefold():
-        raise SensillaError(
-            f"the model is for {task.target}. If that is its name here, give --rename {options.target}={task.target}."
-        )
+    check_target(task, options)
     if test_data is None and not options.test:
         examples, _ = labelled.for_scoring(data, spec, task, manifest.trained_on.group, options)
         seen, is_known_group = seen_by(predictor, examples)
@@ -54,13 +51,16 @@ def resume(predictor: Predictor, source: Any, options: LearnOptions, test_source
         raise _all_seen(len(test))
     if repeats := len(prepared.test) - len(test):
         notes = [*notes, f"Left out {count(repeats, 'test example')} that the model was trained on."]
-    training, known, more = prepared.training, manifest.trained_on, prepared.trained_on
-    both = {
-        "groups": sorted({*known.groups, *more.groups}) if known.group == more.group else known.groups,
-        "fingerprints": fingerprints.joined(known.fingerprints, more.fingerprints),
-    }
-    training = training[task.knows(training)]
-    return replace(prepared, training=training, test=test, trained_on=known.model_copy(update=both), notes=notes)
+    training = prepared.training[task.knows(prepared.training)]
+    trained_on = manifest.trained_on.joined(prepared.trained_on)
+    return replace(prepared, training=training, test=test, trained_on=trained_on, notes=notes)
+
+
+def check_target(task: Task, options: PredictOptions) -> None:
+    if options.target and task.target and not task.only_scores and options.target.casefold() != task.target.casefold():
+        raise SensillaError(
+            f"the model is for {task.target}. If that is its name here, give --rename {options.target}={task.target}."
+        )
 
 
 def _rows(examples: Examples, kind: Any) -> Runs:

@@ -16,7 +16,7 @@ from sensilla.options import FitOptions, PredictOptions
 from sensilla.report import Excerpt, Report
 from sensilla.runtime.graph import joined
 from sensilla.runtime.predictor import Predictor
-from sensilla.tasks import Figure, Outputs
+from sensilla.tasks import Figure, Outputs, Task
 from sensilla.workflow import labelled
 from sensilla.workflow.problem import check_options
 from sensilla.workflow.sides import group_values
@@ -43,16 +43,24 @@ def score(
     deadline: Deadline = NEVER,
 ) -> Scored:
     """`group` and `by` name the columns behind the facts `group` and `by`, where the examples have those."""
-    total, task, whole = len(examples), predictor.task, examples.grid.spec.hop is None
-    examples, outputs = _run(predictor, examples, deadline)
+    total, (examples, outputs) = len(examples), _run(predictor, examples, deadline)
+    scored = judge(predictor.task, examples, outputs, group, by)
+    if len(examples) < total:
+        scored.notes.append(
+            f"The budget ran out, so {len(examples):,} of {total:,} test examples were scored, drawn at random."
+        )
+    return scored
+
+
+def judge(task: Task, examples: Examples, outputs: Outputs, group: str | None, by: str | None = None) -> Scored:
+    whole, notes = examples.grid.spec.hop is None, []
+    if (bags := task.bags(examples)) is not None:
+        index = task.telling(bags, outputs["probabilities"])
+        examples, outputs = examples[index], {name: own[index] for name, own in outputs.items()}
+        notes.append("The labels are for whole recordings, so each is scored by its most telling window.")
     clusters = _clusters(examples, whole, group)
     unit = next(iter(clusters))
     scores = task.score(examples, outputs, list(clusters.values()))
-    notes = list(scores.notes)
-    if len(examples) < total:
-        notes.append(
-            f"The budget ran out, so {len(examples):,} of {total:,} test examples were scored, drawn at random."
-        )
     names = examples.facts["by" if by else "group" if group else "recording"]
     groups = []
     if (by or group or not whole) and names.n_unique() <= MOST_GROUPS:
@@ -69,7 +77,7 @@ def score(
         "groups": groups,
         "details": scores.details,
     }
-    return Scored(summary, _worst(predictor, examples, outputs), scores.figures, notes)
+    return Scored(summary, _worst(task, examples, outputs), scores.figures, notes + scores.notes)
 
 
 def evaluate(predictor: Predictor, source: Any, options: PredictOptions, by: str | None) -> Report:
@@ -147,15 +155,15 @@ def _clusters(examples: Examples, whole: bool, group: str | None) -> dict[str, I
     return found or {"block of time": np.arange(len(examples)) * TIME_BLOCKS // len(examples)}
 
 
-def _worst(predictor: Predictor, examples: Examples, outputs: Outputs) -> list[Excerpt]:
+def _worst(task: Task, examples: Examples, outputs: Outputs) -> list[Excerpt]:
     """The worst mistake of each recording first, so that neighbouring windows do not fill the page."""
-    badness = predictor.task.badness(examples, outputs)
+    badness = task.badness(examples, outputs)
     ranked = examples.facts.with_row_index().with_columns(badness=badness).filter(pl.col("badness") > 0)
     ranked = ranked.sort("badness", descending=True).sort(pl.int_range(pl.len()).over("recording"), maintain_order=True)
     index = ranked["index"].head(MISTAKES).to_numpy().astype(int)
     if not len(index):
         return []
-    answers = pl.DataFrame(predictor.task.columns({name: values[index] for name, values in outputs.items()}))
+    answers = pl.DataFrame(task.columns({name: values[index] for name, values in outputs.items()}))
     chosen = examples[index]
     about = pl.concat(
         [chosen.facts.select("truth", "recording"), chosen.table.select("start", "end"), answers], how="horizontal"

@@ -158,11 +158,11 @@ def _check_folds(pool: Pool, count: int, unit: str | None) -> None:
 
 
 def draw_folds(
-    pool: Pool, cross_fit: bool, rng: np.random.Generator, fewest: int, count: int | None = None
+    pool: Pool, cross_fit: bool, rng: np.random.Generator, fewest: int, count: int | None, gap: int
 ) -> tuple[Pool, Unit]:
     if (pool.side == 0).any():
         return pool, unit_kept_whole(pool, pool.side == 0, pool.side == TRAIN)
-    pool, by = splits.draw_folds(pool, rng, count or splits.FOLDS)
+    pool, by = splits.draw_folds(pool, rng, count or splits.FOLDS, gap=gap)
     _check_folds(pool, count or 0, by)
     if cross_fit:
         return pool, by

@@ -14,7 +14,7 @@ from sensilla.export.vectors import Vectors, decisions_in
 from sensilla.options import ExportOptions, LearnOptions
 from sensilla.runtime.predictor import Predictor
 from sensilla.workflow import change
-from sensilla.workflow.package import restore
+from sensilla.workflow.restore import restore
 from sensilla.workflow.resume import resume
 from sensilla.workflow.score import score
 

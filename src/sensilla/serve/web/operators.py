@@ -104,11 +104,4 @@ def correct(service: Service, form: Annotated[Correction, _form(Correction)]) ->
 @routes.get("/corrections")
 def corrected(service: Service, limit: Limit = 100) -> list[dict[str, Any]]:
     """The newest first, each with its decision and samples."""
-    query = sa.select(corrections, excerpts.c.decision, excerpts.c.samples).join(
-        excerpts, excerpts.c.id == corrections.c.id
-    )
-    return [
-        {name: own[name] for name in ("device", "label", "operator", "made")}
-        | {name: json.loads(own[name]) for name in ("decision", "samples")}
-        for own in service.store.rows(query.order_by(corrections.c.made.desc()).limit(limit))
-    ]
+    return service.store.corrected(limit)

@@ -1,0 +1,1 @@
+"""`update`: a model learns from new data, and keeps what it knew."""

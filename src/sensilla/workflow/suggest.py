@@ -1,0 +1,117 @@
+"""The stretches most worth labelling: doubtful, and between them like as much of the doubtful data as can be.
+
+Doubt narrows the field, and facility location picks from it (Wei, Iyer and Bilmes, 2015). No torch.
+"""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from sensilla.data import columns
+from sensilla.data.examples import locate
+from sensilla.data.grid import Grid
+from sensilla.data.recordings import Data
+from sensilla.data.runs import Floats, Ints, Mask, Runs, heads, in_step
+from sensilla.data.windows import Windows
+from sensilla.errors import SensillaError
+from sensilla.options import PredictOptions, SuggestOptions, samples
+from sensilla.runtime.predictor import Predictor
+from sensilla.tasks import Outputs
+
+MOST_WINDOWS, MOST_CANDIDATES, CANDIDATES_EACH, BANDS = 2**17, 3000, 20, 8
+log = logging.getLogger("sensilla")
+
+
+def suggest(predictor: Predictor, source: Any, options: SuggestOptions) -> pl.DataFrame:
+    """The new stretches, the most useful first, and after them those of `--labels`."""
+    task, (data, spec) = predictor.task, predictor.read(source, options.narrowed(PredictOptions))
+    grid, title = replace(Grid.of(data, spec), most=MOST_WINDOWS), task.target or "label"
+    grid.check()
+    for note in [*data.notes, *grid.signals.notes]:
+        log.warning(note)
+    outputs = predictor.run(cut := grid.cut(), spec.hop is None)
+    if (doubt := task.doubt(outputs)) is None or doubt.ndim > 1:
+        raise SensillaError(f"suggest is for classify, multilabel and regress, not {predictor.file.manifest.task}.")
+    low, high = _stretches(grid, cut, options.length)
+    known = columns.match(title, data.table.columns)
+    if known:
+        doubt = doubt * ~_holds(grid.signals.per_sample(Runs.where(data.table[known].is_not_null())), low, high)
+    if spec.is_plain and spec.hop:  # a stretch should be in doubt throughout, unlike a change from one class to another
+        doubt = np.sqrt(doubt * np.minimum(np.roll(doubt, 1), np.roll(doubt, -1)).clip(min=1e-3 * doubt))
+    candidates = np.argsort(-doubt, kind="stable")[: min(MOST_CANDIDATES, CANDIDATES_EACH * options.count)]
+    if not len(candidates := candidates[doubt[candidates] > 0]):
+        raise SensillaError(f"there is nothing left to label: every stretch has a value of {title}.")
+    likeness = _likeness(cut[candidates], {name: own[candidates] for name, own in outputs.items()})
+    chosen = candidates[_covering(likeness, doubt[candidates], low[candidates], high[candidates], options.count)]
+    if len(chosen) < options.count:
+        log.warning("The data has room for only %d of them.", len(chosen))
+    guess = task.columns({name: own[chosen] for name, own in outputs.items()})[0].alias("guess")
+    found = locate(data, grid.signals.rows(low[chosen]), grid.signals.rows(high[chosen] - 1))
+    found = found.drop(title, strict=False).with_columns(pl.lit(None, pl.String).alias(title), guess)
+    if not (known and options.labels):
+        return found
+    return pl.concat([found, _labelled(data, known).rename({known: title})], how="diagonal_relaxed")
+
+
+def _stretches(grid: Grid, cut: Windows, length: str | None) -> tuple[Ints, Ints]:
+    """The samples that a label for each window would be for."""
+    spec, first = grid.spec, cut.start + grid.spec.lead
+    if length and not (spec.hop and spec.is_plain):
+        raise SensillaError("--length does not apply: this model's labels are for whole cases or single moments.")
+    if not (spec.hop and spec.is_plain):
+        return (first, first + spec.span) if spec.hop else (cut.low, cut.high)
+    size = samples(length, spec.rate, "--length") if length else 2 * spec.window
+    if size < spec.window:
+        raise SensillaError(f"--length {length} is shorter than the model's window of {spec.window:,} samples.")
+    low = np.maximum(cut.low, np.minimum(first - (size - spec.window) // 2, cut.high - size))
+    return low, np.minimum(low + size, cut.high)
+
+
+def _holds(marks: Runs, low: Ints, high: Ints) -> Mask:
+    return marks.total(low, high) > 0
+
+
+def _likeness(cut: Windows, outputs: Outputs) -> Floats:
+    """[window, window], from 0 to 1: by the channels' levels and spectra, and by the model's answers."""
+    step = cut.batch_size(2**20)
+    parts = [_summary(np.nan_to_num(cut.gather(slice(low, low + step)))) for low in range(0, len(cut), step)]
+    answers = next(iter(outputs.values())).reshape(len(cut), -1)
+    signal = np.concatenate(parts)
+    blocks = [(signal - signal.mean(axis=0)) / (signal.std(axis=0) + 1e-9), answers - answers.mean(axis=0)]
+    points = np.hstack([own / (np.sqrt(np.square(own).sum() / len(own)) + 1e-9) for own in blocks]).astype(np.float32)
+    sizes = np.square(points).sum(axis=1)
+    return np.exp(-(sizes + sizes[:, None] - 2 * points @ points.T).clip(min=0) / 2)
+
+
+def _summary(signal: Floats) -> Floats:
+    power = np.abs(np.fft.rfft(signal.astype(float))[..., 1:]) ** 2
+    edges = np.unique(np.geomspace(1, max(1, power.shape[2]), BANDS, endpoint=False).astype(int)) - 1
+    bands = [np.log(np.add.reduceat(power, edges, axis=2) + 1e-12)] if power.size else []
+    return np.concatenate([signal.mean(axis=2, keepdims=True), *bands], axis=2).reshape(len(signal), -1)
+
+
+def _covering(likeness: Floats, doubt: Floats, low: Ints, high: Ints, most: int) -> list[int]:
+    """Each in turn is the one that speaks for the most doubt that no earlier one does. None overlap."""
+    chosen: list[int] = []
+    covered, is_free, gains = np.zeros(len(doubt), np.float32), np.ones(len(doubt), bool), likeness @ doubt
+    while len(chosen) < most and is_free.any():
+        chosen.append(best := int(np.where(is_free, gains, -np.inf).argmax()))
+        better = np.flatnonzero(likeness[best] > covered)
+        gains -= doubt[better] @ (
+            likeness[better].clip(covered[better, None], likeness[best, better, None]) - covered[better, None]
+        )
+        covered[better] = likeness[best, better]
+        is_free &= (high <= low[best]) | (low >= high[best])
+    return chosen
+
+
+def _labelled(data: Data, name: str) -> pl.DataFrame:
+    """The labels that there are, as intervals."""
+    changes = Runs.numbered(heads(data.table[name])[0], data.table.height)
+    runs, _ = in_step([changes, Runs.numbered(np.union1d(data.starts, data.recording.low), data.table.height)])
+    labels = data.table[name].gather(runs.low)
+    found = locate(data, runs.low, runs.high - 1).drop(name, strict=False)
+    return found.with_columns(labels.cast(pl.String)).filter(labels.is_not_null())
