@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,11 +17,13 @@ from sensilla.networks.blueprints import suits
 from sensilla.objectives import OBJECTIVES
 from sensilla.objectives.model import Ensemble
 from sensilla.options import PredictOptions
-from sensilla.strategies import STRATEGIES
+from sensilla.strategies import STRATEGIES, Chosen
 from sensilla.tasks import TASKS
 from sensilla.workflow.restore import restore
 
 PLAIN = {"task": "classify", "network": "cnn", "strategy": "supervised"}
+EXAMPLES = {"mil": "mil:background=slow"}  # settings that the exercise calls for
+BRIEF = {"valid": "subject = 0", "epochs": 15}  # as a strategy is trained beside plain training
 PREFERRED_TASKS = ("classify", "forecast", "segment", "anomaly")
 
 
@@ -58,7 +61,7 @@ def check(task: str | None = None, network: str | None = None, strategy: str = P
     network = network or (PLAIN["network"] if task == PLAIN["task"] else "auto")
     rng = np.random.default_rng(0)
     data, options = TASKS[task].value.exercise(rng)
-    model = api.fit(data, task=task, network=network, strategy=strategy, **options)
+    model = _learned(data, options | {"task": task}, network, strategy, lambda: TASKS[task].value.exercise(rng)[0])
     _require(model.predictor.task.has_learned(model.report["test"]), f"it does not learn: {model.report['test']}")
 
     with tempfile.TemporaryDirectory() as folder:
@@ -82,6 +85,19 @@ def check(task: str | None = None, network: str | None = None, strategy: str = P
         _require(claim in PROOFS, f"it declares {claim!r}, which is not one of {', '.join(PROOFS)}")
         if claim != "streams" or (spec.is_plain and "front" not in settings):
             PROOFS[claim](ensemble, inputs, spec.window)
+
+
+def _learned(data: Any, options: dict[str, Any], network: str, strategy: str, draw: Callable[[], Any]) -> api.Model:
+    """With whatever else the strategy needs, from further draws of the exercise."""
+    kind = Chosen.named(strategy := EXAMPLES.get(strategy, strategy)).part.value
+    options = options | (BRIEF if strategy != PLAIN["strategy"] and options["task"] == PLAIN["task"] else {})
+    further: dict[str, Any] = {name: draw() for name in ("unlabelled", "old") if name in kind.needs}
+    further |= {"old": draw()} if kind.keeps_old_apart else {}
+    if "fit" not in kind.commands:
+        further.pop("unlabelled", None)
+        return api.fit(data, network=network, **options).update(draw(), strategy=strategy, test_data=draw(), **further)
+    further |= {"from_": api.fit(draw(), network=network, **options)} if "from" in kind.needs else {"network": network}
+    return api.fit(data, strategy=strategy, **options, **further)
 
 
 def _require(holds: bool, otherwise: str) -> None:

@@ -103,7 +103,8 @@ class Job:
         if rng is None or self.augmentation is None:
             signal = torch.from_numpy(self.windows.gather(index)).to(self.device)
         else:
-            signal = self.augmentation.draw(self.windows, index, rng, self.device)
+            with torch.autocast(self.device.type, enabled=False):  # a strategy draws from inside a step
+                signal = self.augmentation.draw(self.windows, index, rng, self.device)
         return self.objective.pair(self.scaling(signal), self.targets[index].to(self.device), rng)
 
     def batches(

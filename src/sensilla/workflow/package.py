@@ -1,6 +1,5 @@
 """A calibrated model into a model file."""
 
-
 import numpy as np
 import safetensors.torch
 

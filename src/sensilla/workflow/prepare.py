@@ -94,7 +94,9 @@ def prepare(
     if not given:
         spec = WindowSpec.model_validate(spec.model_dump() | kind.frame(Survey(grid, data, pool, target, options)))
     gap = spec.window if spec.hop and not kind.looks_back else 0
-    pool, valid_by = sides.draw_folds(pool, cross_fit and fewest == 1, rng, fewest, None if given else options.folds, gap)
+    pool, valid_by = sides.draw_folds(
+        pool, cross_fit and fewest == 1, rng, fewest, None if given else options.folds, gap
+    )
     if spec.hop is None and valid_by == "time" and not pool.are_cases:
         raise SensillaError("there are too few cases to split: most classes need three or more.")
     pool = splits.leave_gaps(pool, gap)

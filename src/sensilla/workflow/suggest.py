@@ -14,12 +14,11 @@ from sensilla.data import columns
 from sensilla.data.examples import locate
 from sensilla.data.grid import Grid
 from sensilla.data.recordings import Data
-from sensilla.data.runs import Floats, Ints, Mask, Runs, heads, in_step
+from sensilla.data.runs import Floats, Ints, Runs, heads, in_step
 from sensilla.data.windows import Windows
 from sensilla.errors import SensillaError
 from sensilla.options import PredictOptions, SuggestOptions, samples
 from sensilla.runtime.predictor import Predictor
-from sensilla.tasks import Outputs
 
 MOST_WINDOWS, MOST_CANDIDATES, CANDIDATES_EACH, BANDS = 2**17, 3000, 20, 8
 log = logging.getLogger("sensilla")
@@ -38,13 +37,11 @@ def suggest(predictor: Predictor, source: Any, options: SuggestOptions) -> pl.Da
     low, high = _stretches(grid, cut, options.length)
     known = columns.match(title, data.table.columns)
     if known:
-        doubt = doubt * ~_holds(grid.signals.per_sample(Runs.where(data.table[known].is_not_null())), low, high)
-    if spec.is_plain and spec.hop:  # a stretch should be in doubt throughout, unlike a change from one class to another
-        doubt = np.sqrt(doubt * np.minimum(np.roll(doubt, 1), np.roll(doubt, -1)).clip(min=1e-3 * doubt))
+        doubt = doubt * (grid.signals.per_sample(Runs.where(data.table[known].is_not_null())).total(low, high) == 0)
     candidates = np.argsort(-doubt, kind="stable")[: min(MOST_CANDIDATES, CANDIDATES_EACH * options.count)]
     if not len(candidates := candidates[doubt[candidates] > 0]):
         raise SensillaError(f"there is nothing left to label: every stretch has a value of {title}.")
-    likeness = _likeness(cut[candidates], {name: own[candidates] for name, own in outputs.items()})
+    likeness = _likeness(cut[candidates])
     chosen = candidates[_covering(likeness, doubt[candidates], low[candidates], high[candidates], options.count)]
     if len(chosen) < options.count:
         log.warning("The data has room for only %d of them.", len(chosen))
@@ -70,20 +67,15 @@ def _stretches(grid: Grid, cut: Windows, length: str | None) -> tuple[Ints, Ints
     return low, np.minimum(low + size, cut.high)
 
 
-def _holds(marks: Runs, low: Ints, high: Ints) -> Mask:
-    return marks.total(low, high) > 0
-
-
-def _likeness(cut: Windows, outputs: Outputs) -> Floats:
-    """[window, window], from 0 to 1: by the channels' levels and spectra, and by the model's answers."""
+def _likeness(cut: Windows) -> Floats:
+    """[window, window], from 0 to 1, by the channels' levels and spectra."""
     step = cut.batch_size(2**20)
-    parts = [_summary(np.nan_to_num(cut.gather(slice(low, low + step)))) for low in range(0, len(cut), step)]
-    answers = next(iter(outputs.values())).reshape(len(cut), -1)
-    signal = np.concatenate(parts)
-    blocks = [(signal - signal.mean(axis=0)) / (signal.std(axis=0) + 1e-9), answers - answers.mean(axis=0)]
-    points = np.hstack([own / (np.sqrt(np.square(own).sum() / len(own)) + 1e-9) for own in blocks]).astype(np.float32)
+    points = np.concatenate(
+        [_summary(np.nan_to_num(cut.gather(slice(at, at + step)))) for at in range(0, len(cut), step)]
+    )
+    points = ((points - points.mean(axis=0)) / (points.std(axis=0) + 1e-9)).astype(np.float32)
     sizes = np.square(points).sum(axis=1)
-    return np.exp(-(sizes + sizes[:, None] - 2 * points @ points.T).clip(min=0) / 2)
+    return np.exp(-2 * (sizes + sizes[:, None] - 2 * points @ points.T).clip(min=0) / points.shape[1])
 
 
 def _summary(signal: Floats) -> Floats:
