@@ -1,3 +1,4 @@
+import functools
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,7 @@ import pytest
 import torch
 from makers import activities, program
 from playwright.sync_api import sync_playwright
+from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 import sensilla
 from sensilla import cli
@@ -14,6 +16,9 @@ from sensilla.training import hardware
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")
+
+# Torch builds the same table of operators for every export, which is a sixth of a small fit.
+ONNXRegistry.from_torchlib = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
 
 
 @dataclass

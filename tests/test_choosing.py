@@ -27,6 +27,7 @@ from sensilla.tasks import TASKS
 from sensilla.training.journal import Journal
 from sensilla.training.optimisers import OPTIMISERS, SCHEDULES, learning_rate, make_optimiser
 from sensilla.workflow import recipes
+from sensilla.workflow.extras import Sources
 from sensilla.workflow.fit import ask
 from sensilla.workflow.score import NO_SCORE
 
@@ -49,7 +50,7 @@ def test_a_comparison_keeps_the_best_which_is_what_fit_gives_alone(run, open_pag
 
 
 def test_cheap_and_costly_networks_share_their_validation_groups():
-    question = ask(activities(), FitOptions(network="spectral,gru", **PLAIN), None, None, True)
+    question = ask(activities(), FitOptions(network="spectral,gru", **PLAIN), None, Sources(), True)
     contest = Contest.of(question)
     cheap, costly = (contest.prepared(question.changed(network=own)).split for own in ("spectral", "gru"))
     assert not contest.uses_all_folds and cheap["folds"][-1] == costly["valid"] and cheap["test"] == costly["test"]
@@ -78,7 +79,7 @@ def test_a_search_never_sees_the_test_side_and_keeps_to_its_limit():
 
 
 def study(folder=None, **options):
-    question = ask(activities(), FitOptions(search=True, **PLAIN | options), None, None, True)
+    question = ask(activities(), FitOptions(search=True, **PLAIN | options), None, Sources(), True)
     return Study(Contest.of(question), Journal(folder, every=0), NEVER)
 
 

@@ -67,6 +67,14 @@ def test_the_guides_to_networks(run):
         assert " demo " in line or float(re.search(r"([\d.]+)%", result.out)[1]) > 50
 
 
+@pytest.mark.parametrize("page", ["few-labels", "updating"])
+def test_the_guides_to_learning_on(run, page):
+    for line in "".join(blocks(f"docs/{page}.md", "sh")).replace("\\\n", " ").splitlines():
+        result = run(*(words := shlex.split(line)[1:]))
+        assert result.status == 0, result.err
+        assert words[0] in ("demo", "suggest") or float(re.match(r"Accuracy ([\d.]+)%", result.out)[1]) > 50
+
+
 @pytest.mark.parametrize("page", ["docs/python.md", "docs/extending.md", "docs/streaming.md"])
 def test_python(page, monkeypatch):
     list(NETWORKS)

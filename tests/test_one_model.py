@@ -116,7 +116,13 @@ def test_parsing_is_remembered():
 
 def test_the_file_holds_no_path_no_pickle_and_no_reading(folder):
     archive = zipfile.ZipFile(folder / "model.sensilla")
-    assert archive.namelist() == ["model.json", "model.onnx", "weights.safetensors", "report.json"]
+    assert archive.namelist() == [
+        "model.json",
+        "model.onnx",
+        "weights.safetensors",
+        "memory.safetensors",
+        "report.json",
+    ]
     readings = activities()["x"].to_numpy()[:2]
     private = [str(folder), sys.prefix, str(Path(sensilla.__file__).parent), "row <= 560", f"{readings[0]:.6f}"[:-1]]
     for name in archive.namelist():

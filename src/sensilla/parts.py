@@ -25,9 +25,10 @@ class Part(Generic[T]):
 class Registry(Generic[T]):
     """The parts of one kind: every module of `package`, and whatever users register."""
 
-    def __init__(self, kind: str, package: str) -> None:
+    def __init__(self, kind: str, package: str, example: str = "NAME") -> None:
         self.kind = kind
         self.package = package
+        self.example = example
         self.parts: dict[str, Part[T]] = {}
 
     def add(self, name: str, value: T, summary: str, supports: Iterable[str] = ()) -> None:
@@ -58,7 +59,9 @@ class Registry(Generic[T]):
         name, _, rest = text.partition(":")
         pairs = [item.partition("=") for item in rest.split(",") if item.strip()]
         if "=" in name:
-            raise SensillaError(f"--{self.kind} {text}: settings follow a {self.kind}'s name, as in NAME:{text}.")
+            raise SensillaError(
+                f"--{self.kind} {text}: settings follow a {self.kind}'s name, as in {self.example}:{text}."
+            )
         if bare := next((key for key, sign, _ in pairs if not sign), None):
             raise SensillaError(f"--{self.kind} {text}: {bare} needs a value, as in {bare}=true or {bare}=8.")
         return self[name if name in self.parts else plain(name)].name, {plain(k): own.strip() for k, _, own in pairs}

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -39,6 +39,17 @@ def to_onnx(model: nn.Module, shape: tuple[int, int], output_names: Sequence[str
     graph = program.model_proto
     del graph.graph.value_info[:]  # any runtime can infer these, and in a small model they outweigh the weights
     return graph.SerializeToString()
+
+
+def with_values(content: bytes, values: Mapping[str, torch.Tensor]) -> bytes | None:
+    """The graph with new values for these of its constants, if it has them all. That spares the exporter's seconds."""
+    import onnx
+
+    model = onnx.load_from_string(content)
+    found = [own for own in model.graph.initializer if own.name in values and values[own.name].shape == tuple(own.dims)]
+    for own in found:
+        own.CopyFrom(onnx.numpy_helper.from_array(values[own.name].numpy(), own.name))
+    return model.SerializeToString() if len(found) == len(values) else None
 
 
 def check_parity(model: nn.Module, graph: Graph, sample: Floats) -> float:

@@ -109,4 +109,4 @@ class Variants:
     encoders: tuple[type[Encoder], ...]
 
 
-NETWORKS: Registry[type[Encoder] | Variants | Blend] = Registry("network", __name__)
+NETWORKS: Registry[type[Encoder] | Variants | Blend] = Registry("network", __name__, "cnn")

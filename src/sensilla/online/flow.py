@@ -12,6 +12,7 @@ from sensilla.budget import Deadline
 from sensilla.data import ranges
 from sensilla.data.spec import WindowSpec
 from sensilla.errors import SensillaError, listing
+from sensilla.export.onnx import with_values
 from sensilla.objectives import OBJECTIVES
 from sensilla.online import clusters, verdict
 from sensilla.online.learner import CPU, Learner
@@ -60,8 +61,8 @@ def update(
             trial.run(prepared.task, original.task.knows(news.examples), deadline.share(0.45))
         weights = trial.weights(everything)
         if not news.has_targets and not learner.trains:
-            sure, found, figure = clusters.self_labelled(learner, news.examples, getattr(prepared.task, "classes", []))
-            weights, figures = weights * sure, [figure]
+            found, figure = clusters.self_labelled(learner, news.examples, getattr(prepared.task, "classes", []))
+            figures = [figure]
         if news.has_targets or not learner.trains:
             ensemble, memory, sample = learner.learned(weights, trial.kept_clusters, trial.fading(everything), deadline)
             forgotten = verdict.forgotten(learner, ensemble, memory, trial.kept_clusters) * trial.fading(everything)
@@ -71,8 +72,10 @@ def update(
 
     with stage("Exporting and scoring"):
         calibrated = Calibrated(ensemble, manifest.members, learner.job.objective.output_names, [], [])
+        heads = {name: ensemble.get_buffer(name) for name in ("joint_weight", "joint_bias")}
+        graph = None if learner.trains else with_values(original.graph.content, heads)
         predictor, parity = package(
-            prepared, calibrated, manifest.reading, memory if MEMORY in manifest.assets else None
+            prepared, calibrated, manifest.reading, memory if MEMORY in manifest.assets else None, graph
         )
         judged = verdict.of(original, predictor, news, trial, strategy.part.name, forgotten, *limits)
     summary = describe(predictor) | {name: report.summary.get(name) for name in ("members", "augmentations")}

@@ -26,7 +26,10 @@ from sensilla.workflow.train import held_out
 from sensilla.workflow.transfer import Start
 
 MOST_VALUES, MOST_COPIES = 2**23, 12
-PENALTY, NEW_CLASS_PENALTY = 0.03, 6.0  # a new class is best told by the few directions in which it plainly differs
+PENALTY = 0.03
+WARY_PENALTY = (
+    0.002  # for each feature: new classes and guessed labels are learned only along their plainest directions
+)
 CPU = torch.device("cpu")
 
 
@@ -97,7 +100,7 @@ class Learner:
             new, old = self._sampled(ensemble)
             memory = _moved(memory, before.features[0], new.features[0])
         replayed = old.rows(self.job.on(self.job.old)) if old else None
-        penalty = NEW_CLASS_PENALTY if self.job.known else PENALTY
+        penalty = WARY_PENALTY * len(memory.mean) if self.job.known or self.job.unlabelled else PENALTY
         rows = new.rows(self.job, weights)
         return heads.refitted(ensemble, self.job.objective, memory, rows, replayed, fading, penalty), memory, new
 

@@ -82,7 +82,7 @@ class Trial:
         )
 
     def _evict(self, earlier: Ints, recent: Ints) -> None:
-        """An old cluster or example is crowded if a recent one is nearer than any old one with another target.
+        """Old data is crowded if its nearest recent example is nearer to it than to any with another target.
 
         After Salganicoff (1993).
         """
@@ -99,8 +99,9 @@ class Trial:
             else heads.recalled(learner.ensemble, memory)
         )
         theirs = torch.cat([known, targets[is_earlier]])
-        rival = torch.cdist(points, points).masked_fill(torch.cdist(theirs, theirs) <= 0.5, torch.inf).amin(dim=1)
-        distance, nearest = torch.cdist(points, rows[is_recent]).min(dim=1)
+        distances = torch.cdist(points, rows[is_recent])
+        distance, nearest = distances.min(dim=1)
+        rival = distances[:, nearest].masked_fill(torch.cdist(theirs, theirs) <= 0.5, torch.inf).amin(dim=0)
         contradicted = (theirs - targets[is_recent][nearest]).norm(dim=1) > 0.5
         stays = (distance >= rival) | (~contradicted & (self.evict == "error"))
         self.kept_clusters &= stays[: len(known)]

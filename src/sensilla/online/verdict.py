@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sensilla.data.examples import Examples
-from sensilla.errors import count
+from sensilla.errors import SensillaError, count
 from sensilla.objectives.model import Ensemble
 from sensilla.online import heads
 from sensilla.online.learner import Learner
@@ -27,14 +27,17 @@ DRIFT = "If the old answers no longer hold, give --evict error or --fade."
 
 @torch.no_grad()
 def forgotten(learner: Learner, ensemble: Ensemble, memory: Memory, kept: Tensor) -> float:
-    """The share of the remembered data whose class has changed."""
+    """The share of the remembered data whose class has lost half of its lead. A cluster's mean is its easiest case."""
     if learner.job.targets.ndim > 1 or not len(memory.counts):
         return 0.0
     was, now = (
-        (heads.recalled(own, clusters) + own.decision.get_buffer("offsets")).argmax(dim=1)
+        heads.recalled(own, clusters) + own.decision.get_buffer("offsets")
         for own, clusters in [(learner.ensemble, learner.memory.only(kept)), (ensemble, memory)]
     )
-    return float(memory.counts[was != now].sum() / memory.counts.sum())
+    top = was.argmax(dim=1, keepdim=True)
+    known = (own[:, : learner.job.known] for own in (was, now))  # a new class may come as near as it likes
+    before, after = (own.gather(1, top)[:, 0] - own.scatter(1, top, -torch.inf).amax(dim=1) for own in known)
+    return float(memory.counts[(after < before / 2) | (now.argmax(dim=1) != top[:, 0])].sum() / memory.counts.sum())
 
 
 def of(
@@ -62,7 +65,11 @@ def of(
         if own:
             pair = _score(old, own, None), _score(new, own, None)
             checks[name] = _checked(*pair, most_forgotten, f"on {name}", f"{CHECK} See --max-forgetting.")
-    change.check({"accuracy": forgot}, most_forgotten, WORSE, f"{CHECK} {DRIFT}", "on what it remembers")
+    if forgot > most_forgotten and trial.kept_clusters.all():  # after an eviction, the rest may well be out of date
+        raise SensillaError(
+            f"{WORSE} the new data contradicts {forgot:.0%} of what it remembers, past --max-forgetting. "
+            f"Nothing was written. {CHECK} {DRIFT}"
+        )
     evicted = int((~trial.kept_clusters).sum()), int((~trial.kept_examples).sum())
     if any(step["drift"] for step in steps):
         dropped = f"Evicted {count(evicted[0], 'old cluster')} and {count(evicted[1], 'earlier example')}."

@@ -10,7 +10,7 @@ from sensilla.errors import SensillaError
 from sensilla.parts import Part, Registry, setting
 from sensilla.training.strategy import POOLED, Strategy
 
-STRATEGIES: Registry[type[Strategy]] = Registry("strategy", __name__)
+STRATEGIES: Registry[type[Strategy]] = Registry("strategy", __name__, "mmd")
 Weight = Annotated[float, Field(ge=0, le=1e6)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 

@@ -22,7 +22,7 @@ class FromMemory(Strategy):
 
 @STRATEGIES.register("clusters", supports=("ridge",))
 class Clusters(Strategy):
-    """Follows data with no labels: clusters it along its main directions, and learns from the sure clusters."""
+    """Follows data with no labels: clusters it along its main directions, and learns its evened-out answers."""
 
     needs, tasks, commands = ("unlabelled",), ("classify",), ("update",)
 

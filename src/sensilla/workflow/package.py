@@ -17,14 +17,18 @@ from sensilla.workflow.prepare import Prepared
 
 @hardware.threads(1)
 def package(
-    prepared: Prepared, calibrated: Calibrated, reading: Reading, memory: Memory | None = None
+    prepared: Prepared,
+    calibrated: Calibrated,
+    reading: Reading,
+    memory: Memory | None = None,
+    graph: bytes | None = None,
 ) -> tuple[Predictor, float]:
     """The model, ready to run, and how far its graph is from the trained network."""
     spec, ensemble, cut = prepared.spec, calibrated.ensemble, prepared.training.windows
     names = calibrated.output_names
     weights = {name: tensor.contiguous().clone() for name, tensor in ensemble.state_dict().items()}
     contents = {
-        GRAPH: to_onnx(ensemble, spec.shape, names),
+        GRAPH: graph or to_onnx(ensemble, spec.shape, names),
         WEIGHTS: safetensors.torch.save(weights),
     } | ({MEMORY: memory.saved()} if memory else {})
     learned = {
