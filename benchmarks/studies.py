@@ -254,7 +254,7 @@ STUDIES: dict[str, tuple[Callable[[Path, int], Rows], list[str]]] = {
 
 
 def carried_out(name: str, data: Path, scratch: Path, seed: int) -> dict[str, list[float | None]]:
-    logging.disable(logging.WARNING)
+    logging.getLogger("sensilla").setLevel(logging.ERROR)
     (folder := scratch / f"{name} {seed}").mkdir()
     with contextlib.chdir(folder):
         return dict(STUDIES[name][0](data, seed))

@@ -28,7 +28,7 @@ from sensilla.training.journal import Journal
 from sensilla.training.optimisers import OPTIMISERS, SCHEDULES, learning_rate, make_optimiser
 from sensilla.workflow import recipes
 from sensilla.workflow.extras import Sources
-from sensilla.workflow.fit import ask
+from sensilla.workflow.question import ask
 from sensilla.workflow.score import NO_SCORE
 
 PLAIN = {"target": "activity", "group": "subject", "rate": 100, "window": 32, "hop": 16}

@@ -11,8 +11,8 @@ from makers import activities, quick_fit, recording, wave
 import sensilla
 from sensilla import SensillaError
 from sensilla.options import FitOptions
-from sensilla.workflow import fit as fitting
 from sensilla.workflow.extras import Sources
+from sensilla.workflow.question import ask
 from sensilla.workflow.restore import restore
 
 PLAIN = {"target": "activity", "group": "subject", "rate": 100, "window": 32, "hop": 16}
@@ -21,7 +21,7 @@ BRIEF = {"network": "cnn:width=8", "epochs": 12, "valid": "subject = 1"}
 
 def prepared(data, unlabelled=None, old=None, **options):
     sources = Sources(unlabelled=unlabelled, old=old)
-    return fitting.ask(data, FitOptions.of(PLAIN | options), None, sources, True).prepared()
+    return ask(data, FitOptions.of(PLAIN | options), None, sources, True).prepared()
 
 
 def samples(examples):
@@ -167,7 +167,7 @@ def test_one_brief_interval_of_each_class_is_all_learned_from():
     data = data.with_columns(pl.when(pl.col("row") < pl.col("activity").replace_strict(rows)).then("activity")).drop(
         "row"
     )
-    found = fitting.ask(
+    found = ask(
         data, FitOptions.of(PLAIN | {"group": None, "window": 64, "hop": 32}), None, Sources(), False
     ).prepared()
     assert dict(zip(found.task.classes, found.task.counts, strict=True)) == {"idle": 6, "run": 3, "walk": 9}
@@ -191,6 +191,10 @@ def test_suggestions_go_to_the_unknown_and_straight_back_into_labels(run, folder
     assert new.join_where(
         kept, pl.col("start") <= pl.col("end_right"), pl.col("end") >= pl.col("start_right")
     ).is_empty()
+    elsewhere = sensilla.load(model).suggest(
+        "day.csv", labels=asked.with_columns(by=pl.lit("night shift")), where=f"row < {asked['end'][0]}"
+    )
+    assert elsewhere["by"].count() == 3
     assert run("update", model, "day.csv", "--labels", "ask.csv", "-o", "new.sensilla").status == 0
     assert (sensilla.load("new.sensilla").predict(strange)["prediction"] == "jog").mean() > 0.8
 

@@ -101,10 +101,10 @@ def test_being_told_that_it_is_wrong_is_enough(light):
     data.write_csv("day.csv")
     answers = light.predict("day.csv").drop("candidates")
     (wrong,) = answers.filter(pl.col("end") <= 1200)["prediction"].mode()
-    answers.with_columns(
+    said = answers.with_columns(
         right=pl.when(pl.col("start") > 1200).then(pl.lit("yes")).when(prediction=wrong).then(pl.lit("No"))
-    ).write_csv("said.csv")
-    model = light.update("day.csv", labels="said.csv", feedback="right")
+    )
+    model = light.update("day.csv", labels=said, feedback="right")
     assert (model.predict(tone(22, "x", seed=1))["prediction"] != wrong).mean() > 0.9
     assert accuracy(model, activities([9], seed=2)) > 0.97 and model.report["test"]["n"] == 0
 
@@ -117,6 +117,7 @@ def test_with_no_labels_clusters_mend_stray_errors(light, open_page):
     model = light.update(noisy(1).drop("activity"))
     assert accuracy(light, noisy(2)) < accuracy(model, noisy(2)) and model.report["update"]["strategy"] == "clusters"
     assert any("unknown whether this helped" in note for note in model.report["notes"])
+    assert model.evaluate(noisy(1))["test"]["n"] == 0 < model.update(noisy(1)).report["test"]["n"]
     model.report.save("page.html")
     assert "walk" in open_page("page.html").inner_text("#clusters")
 
@@ -129,6 +130,10 @@ def test_a_quantity_follows_a_new_machine():
     old = sensilla.fit(machine(0, 0), target="purity", window=8, network="linear")
     check = old.update(machine(20, 1), test_data=machine(20, 2), fade="200").report["update"]["checks"]["held-out data"]
     assert check["measure"] == "rmse" and check["after"] < check["before"] / 10
+    with pytest.raises(SensillaError, match="contradicts"):
+        old.update(machine(0, 3).with_columns(pl.col("purity") + 20))
+    with pytest.raises(SensillaError, match="has no column purity, but has Purety"):
+        old.update(machine(0, 3).rename({"purity": "Purety"}))
 
 
 def test_corrections_are_read_from_the_store_of_a_running_service(run, light):
@@ -140,7 +145,9 @@ def test_corrections_are_read_from_the_store_of_a_running_service(run, light):
         decisions = client.post("/streams/pump", json=tone(30, "shake", 256).drop("activity").to_dicts()).json()
         for own in [own for own in decisions if own["status"] == "ok"]:
             client.post("/corrections", json={"decision": own["id"], "label": "shake"}).raise_for_status()
-        assert run("update", "old.sensilla", "--store", "old.db", "-o", "new.sensilla").status == 0
+        report = run("update", "old.sensilla", "--store", "old.db", "-o", "new.sensilla", "--json").json
+    # The second correction overlaps the first, so nothing was left to learn before it.
+    assert report["examples"] == 7 and report["test"]["n"] == 5
     assert accuracy(sensilla.load("new.sensilla"), tone(30, "shake", seed=1)) > 0.9
     assert "does not exist" in run("update", "old.sensilla", "--store", "none.db", "-o", "x.sensilla").err
     assert not list(Path().glob("none*"))

@@ -184,7 +184,7 @@ def fit_model(
         from sensilla.cluster import sites  # brings torch in, on the budget's clock
         from sensilla.search.flow import answer
         from sensilla.workflow.extras import Sources
-        from sensilla.workflow.fit import ask
+        from sensilla.workflow.question import ask
 
         sources = Sources(**objects, start=None if source is None else _trainable(source).file)
         with sites.opened(options) as (site, runner):

@@ -1,9 +1,12 @@
 """Every option, declared once for the command line, TOML files and Python."""
 
+import atexit
 import csv
 import io
 import os
 import re
+import shutil
+import tempfile
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -44,6 +47,18 @@ def _are_names(value: Any) -> bool:
 
 def _path_as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _saved(value: Any) -> Any:
+    """A frame as a file, which lasts as long as the process."""
+    if not hasattr(value, "columns"):
+        return _path_as_text(value)
+    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(), ignore_errors=True)
+    if hasattr(value, "write_parquet"):
+        value.write_parquet(path := os.path.join(folder, "labels.parquet"))
+    else:
+        value.to_csv(path := os.path.join(folder, "labels.csv"), index=False)
+    return path
 
 
 def seconds(text: str, option: str) -> float:
@@ -132,7 +147,9 @@ class ReadOptions(Settings):
     timezone: str | None = _option("The zone of time stamps that have no offset, such as Europe/Berlin.")
     date_order: Literal["dmy", "mdy", "ymd"] | None = _option("How to read a date such as 01/02/03.")
     series: Names = _option("Columns that tell the recordings inside one file apart.")
-    labels: File = _option("A table joined on shared columns; with start and end, it labels intervals.")
+    labels: Annotated[str | None, BeforeValidator(_saved)] = _option(
+        "A table joined on shared columns; with start and end, it labels intervals."
+    )
     label_columns: Names = _option("Names for a labels file with no header.")
     label_unit: Literal["rows", "time"] | None = _option("What start and end are in a labels file, if that is unclear.")
     define: Repeated = _option('A new column, by SQL: "hot = temp > 80". Repeat for more.', [])

@@ -176,7 +176,9 @@ def suggest(
         sys.stdout.writelines(writer.as_json([found]) if own["json"] else writer.as_csv([found]))
         return
     writer.write([found], path)
-    say(f"Wrote {path}. Fill in its column {loaded.outputs['target']}, and give it to update or fit as --labels.")
+    say(
+        f"Wrote {path}. Fill in its column {loaded.outputs['target']}, and give it to update or fit --from as --labels."
+    )
 
 
 @app.command(sort_key=6)

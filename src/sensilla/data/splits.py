@@ -169,10 +169,11 @@ def _by_time(pool: Pool, free: Mask, parts: int, gap: int = 0) -> Runs:
     first, end = spans(changes(stratum) | changes(pool.recording))
     low, high, kinds = pool.stretch.low[first], pool.stretch.high[end - 1], stratum[first]
     starts, numbers = [np.zeros(1, int)], [np.full(1, TRAIN)]
+    is_scarce = np.bincount(kinds + 1, high - low)[1:].max(initial=0) < 2 * GAPS_IN_A_PART * gap
     for kind in np.unique(kinds[kinds >= 0]):
         lengths = (high - low)[kinds == kind]
         episodes = Runs(lengths.cumsum() - lengths, low[kinds == kind], int(lengths.sum()))
-        cuts = min(parts, episodes.size // max(1, GAPS_IN_A_PART * gap)) if gap else parts
+        cuts = min(parts, episodes.size // ((GAPS_IN_A_PART - is_scarce) * gap)) if gap else parts
         if len(lengths) >= 3 or (len(lengths) == 2 and cuts < parts):
             places, shares = episodes.low, np.arange(1, len(lengths) + 1) / len(lengths)
         else:

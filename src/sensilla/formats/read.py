@@ -51,7 +51,7 @@ def read(source: Any, options: ReadOptions, remembered: Reading | None = None) -
     if first.layout != "cases" and reading.layout != "transposed" and len(widths) == 1 and not first.has_header:
         # Remembered, so that a file with a column less is noticed.
         reading = reading.model_copy(update={"columns": joined(columns.numbered(first.stored_columns))})
-    data = assemble(ready, reading, _labels(reading.labels, reading) if reading.labels else None)
+    data = assemble(ready, reading, labels_table(reading.labels, reading) if reading.labels else None)
     return replace(data, notes=notes + data.notes, source=(source, options))
 
 
@@ -148,7 +148,7 @@ def _from_pandas(name: str, column: Any) -> pl.Series:
     return pl.Series(name, column.astype(object).where(column.notna(), None).tolist(), strict=False)
 
 
-def _labels(name: str, reading: Reading) -> pl.DataFrame:
+def labels_table(name: str, reading: Reading) -> pl.DataFrame:
     path = Path(name).expanduser()
     if not path.exists():
         raise SensillaError(f"--labels {name} does not exist.")

@@ -99,6 +99,10 @@ class Objective(ABC):
         """What a calibrated model should give in place of `raw`. `usual` is what it gives for data that it knows."""
         return self.linear_targets(targets)
 
+    def unsettled(self, was: Tensor, now: Tensor, decision: Decision, known: int | None) -> Tensor:
+        """[example]: whether raw outputs have moved enough to put the old answer in doubt. So many were `known`."""
+        raise NotImplementedError
+
     def widened(self, decision: Decision, usual: Tensor) -> Decision:
         """A model's decision, for a task that may have gained outputs."""
         return decision

@@ -117,6 +117,15 @@ class Classification(Objective):
         level = (raw + offsets).mean(dim=1, keepdim=True)
         return level + _lead(usual + offsets) * (self.linear_targets(targets) - 1 / self.classes) - offsets
 
+    def unsettled(self, was: Tensor, now: Tensor, decision: Decision, known: int | None) -> Tensor:
+        """The class has lost half of its lead over the old ones. A new one may come as near as it likes."""
+        was, now = (own + decision.get_buffer("offsets") for own in (was, now))
+        top = was.argmax(dim=1, keepdim=True)
+        before, after = (
+            own.gather(1, top)[:, 0] - own.scatter(1, top, -torch.inf)[:, :known].amax(dim=1) for own in (was, now)
+        )
+        return (after < before / 2) | (now.argmax(dim=1) != top[:, 0])
+
     def widened(self, decision: Decision, usual: Tensor) -> Decision:
         """New classes, whose raw outputs are the mean of the others', begin somewhat behind those that lose."""
         state, wider = decision.state_dict(), self.decision()

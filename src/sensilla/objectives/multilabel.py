@@ -50,6 +50,11 @@ class Labelling(Objective):
     def held_out_loss(self, raw: Tensor, targets: Tensor) -> float:
         return min(float(_cross_entropy(raw * scale, targets)) for scale in (0.25, 0.5, 1, 2, 4))
 
+    def unsettled(self, was: Tensor, now: Tensor, decision: Decision, known: int | None) -> Tensor:
+        """A label that was clear has lost half of its odds' logarithm."""
+        was, now = (own * decision.get_buffer("scales") + decision.get_buffer("offsets") for own in (was, now))
+        return ((was.abs() > 1) & (now / was < 0.5)).any(dim=1)
+
     def decision(self) -> Independent:
         return Independent(self.width)
 

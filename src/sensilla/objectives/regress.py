@@ -70,6 +70,11 @@ class Regression(Squared):
     def novelty(self, window: int) -> int:
         return window // 16 if self.spec.pads else window // 2
 
+    def unsettled(self, was: Tensor, now: Tensor, decision: Decision, known: int | None) -> Tensor:
+        """It has left the old interval."""
+        assert isinstance(decision, Interval)
+        return (torch.cat([was - now, now - was], dim=1) > decision.reach(was)).any(dim=1)
+
     def decision(self) -> Interval:
         return Interval(self.task)
 

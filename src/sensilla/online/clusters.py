@@ -20,7 +20,9 @@ SURE = 0.6
 
 
 @torch.no_grad()
-def self_labelled(learner: Learner, examples: Examples, classes: list[Any]) -> tuple[list[dict[str, Any]], Figure]:
+def self_labelled(
+    learner: Learner, examples: Examples, classes: list[Any]
+) -> tuple[list[dict[str, Any]], list[Figure]]:
     """Gives the learner's job its targets. Returns the clusters, as rows and as a figure."""
     job, sample, rng = learner.job, learner.samples[0], np.random.default_rng(learner.seed)
     rows, windows = learner.memory.standard(sample.features[0]), job.windows[sample.index]
@@ -47,4 +49,4 @@ def self_labelled(learner: Learner, examples: Examples, classes: list[Any]) -> t
     dots = points[:: 1 + len(rows) // MOST_DOTS, :2].numpy()
     traces = [Trace(name, dots[names == name, 0], dots[names == name, 1], "dots") for name in np.unique(names).tolist()]
     caption = "Each window along the two main directions of the model's features, with its cluster's class."
-    return found, Figure("The new data", caption, ("first direction", "second direction"), traces)
+    return found, [Figure("The new data", caption, ("first direction", "second direction"), traces)]

@@ -33,7 +33,7 @@ from sensilla.workflow.package import package
 from sensilla.workflow.prepare import Prepared
 from sensilla.workflow.restore import blueprint_of
 from sensilla.workflow.score import describe
-from sensilla.workflow.train import check_learners, new_job
+from sensilla.workflow.train import new_job
 from sensilla.workflow.transfer import Start
 
 
@@ -48,40 +48,44 @@ def update(
     with stage("Reading"):
         news = gathered(original, source, options, sources)
     strategy, prepared = _strategy(original, news, options), _prepared(original, news)
-    new_classes = getattr(prepared.task, "classes", [])[len(getattr(original.task, "classes", [])) :]
-    if new_classes and not (MEMORY in manifest.assets or news.old):
+    classes = getattr(prepared.task, "classes", [])
+    new_classes, has_memory = classes[len(manifest.outputs.get("classes", [])) :], MEMORY in manifest.assets
+    if nameless := [name for name in new_classes if not re.search(r"\w", str(name))]:
+        raise SensillaError(f"{listing(nameless)} would become a class. Leave a label empty where you cannot tell.")
+    if new_classes and not (has_memory or news.old):
         raise SensillaError("this model keeps no memory of its classes, so to add one it needs their data as --old.")
 
     with stage("Learning"), torch.random.fork_rng(), hardware.threads(1):
         torch.manual_seed(options.seed)
-        learner = _learner(original, report, prepared, news, strategy, device, options.seed, len(new_classes))
+        start, deadline = Start(original, prepared.task, prepared.spec.channels), deadline.share(0.9, PACKAGING_SECONDS)
+        job, _ = new_job(prepared, CPU, start.ensemble.scaling)
+        job = replace(
+            job,
+            strategy=strategy,
+            augmentation=job.augmentation and job.augmentation.at(report["augmentations"]),
+            is_first=False,
+            known=len(classes) - len(new_classes) if new_classes else None,
+            weights=torch.from_numpy(news.weights.astype(np.float32)),
+        )
+        learner = Learner.of(start, job, strategy, device, options.seed)
         trial = Trial(learner, news.examples, order(news.examples), half_life, options.evict)
-        deadline, everything, found, figures = deadline.share(0.9, PACKAGING_SECONDS), len(news.examples), None, []
+        is_guessed = not (news.has_targets or learner.trains)
+        found, figures = clusters.self_labelled(learner, news.examples, classes) if is_guessed else ([], [])
         if news.is_true:
             trial.run(prepared.task, original.task.knows(news.examples), deadline.share(0.45))
-        weights = trial.weights(everything)
-        if not news.has_targets and not learner.trains:
-            found, figure = clusters.self_labelled(learner, news.examples, getattr(prepared.task, "classes", []))
-            figures = [figure]
-        if news.has_targets or not learner.trains:
-            ensemble, memory, sample = learner.learned(weights, trial.kept_clusters, trial.fading(everything), deadline)
-            forgotten = verdict.forgotten(learner, ensemble, memory, trial.kept_clusters) * trial.fading(everything)
-            memory = learner.remembering(memory, sample, weights, trial.fading(everything))
-        else:
-            ensemble, memory, forgotten = learner.finished(), learner.memory, 0.0
+        ensemble, memory = trial.concluded(deadline)
 
     with stage("Exporting and scoring"):
-        calibrated = Calibrated(ensemble, manifest.members, learner.job.objective.output_names, [], [])
+        calibrated = Calibrated(ensemble, manifest.members, job.objective.output_names, [], [])
         heads = {name: ensemble.get_buffer(name) for name in ("joint_weight", "joint_bias")}
         graph = None if learner.trains else with_values(original.graph.content, heads)
-        predictor, parity = package(
-            prepared, calibrated, manifest.reading, memory if MEMORY in manifest.assets else None, graph
-        )
-        judged = verdict.of(original, predictor, news, trial, strategy.part.name, forgotten, *limits)
-    summary = describe(predictor) | {name: report.summary.get(name) for name in ("members", "augmentations")}
-    summary |= {"examples": everything, "graph_difference": parity, "seed": options.seed} | judged.summary
+        predictor, parity = package(prepared, calibrated, manifest.reading, memory if has_memory else None, graph)
+        judged = verdict.of(original, predictor, news, trial, *limits)
     judged.summary["update"].update(new_classes=new_classes, clusters=found)
-    notes = news.notes + judged.notes + [f"Learned the new class {listing(new_classes)}."] * bool(new_classes)
+    summary = describe(predictor) | {name: report.summary.get(name) for name in ("members", "augmentations")}
+    summary |= {"examples": len(news.examples), "graph_difference": parity, "seed": options.seed} | judged.summary
+    added = f"Learned the new class {listing(new_classes)}. If that is a misspelling, mend it and update again."
+    notes = [added] * bool(new_classes) + news.notes + judged.notes
     return predictor, Report(summary | {"notes": notes}, judged.mistakes, figures + judged.figures)
 
 
@@ -96,11 +100,13 @@ def _strategy(original: Predictor, news: News, options: UpdateOptions) -> Chosen
     manifest = original.file.manifest
     given = ["from", *["old"] * bool(news.old), *["unlabelled"] * (not news.has_targets)]
     strategy = chosen(options.strategy, "update", manifest.task, given)
-    if "gradient" in strategy.part.supports:
-        check_learners(
-            replace(strategy, part=replace(strategy.part, supports=("gradient",))),
-            [*map(blueprint_of, manifest.members)],
+    learners = {blueprint_of(own).family.recipe.learner for own in manifest.members}
+    if "gradient" in strategy.part.supports and "gradient" not in learners:
+        raise SensillaError(
+            f"--strategy {strategy.part.name} trains encoders, and this model's are fixed. Leave it out."
         )
+    if options.fade and "gradient" in strategy.part.supports and not news.has_targets:
+        raise SensillaError(f"--fade does not apply: --strategy {strategy.part.name} replaces what it measures.")
     if options.evict and not (news.is_true and manifest.task != "multilabel"):
         raise SensillaError("--evict needs labels of classes or of a quantity, by which to tell drift.")
     return strategy
@@ -110,30 +116,7 @@ def _prepared(original: Predictor, news: News) -> Prepared:
     manifest, spec, examples = original.file.manifest, original.spec, news.examples
     task, known = original.task.widened(examples) if news.is_true else original.task, manifest.trained_on
     for own in filter(None, (examples, news.old)):
-        known = known.joined(labelled.trained_on(own, type(task), known.group))
+        known = known.joined(labelled.trained_on(own, type(task), known.group), news.has_targets or own is news.old)
     known = known.model_copy(update={"ranges": ranges.joined(known.ranges, ranges.of(examples.windows, spec))})
     unlabelled = None if news.has_targets else examples
     return Prepared(manifest.task, task, spec, examples, None, known, False, False, {}, [], unlabelled, news.old)
-
-
-def _learner(
-    original: Predictor,
-    report: Report,
-    prepared: Prepared,
-    news: News,
-    strategy: Chosen,
-    device: torch.device,
-    seed: int,
-    new: int,
-) -> Learner:
-    start = Start(original, prepared.task, prepared.spec.channels)
-    job, _ = new_job(prepared, CPU, start.ensemble.scaling)
-    job = replace(
-        job,
-        strategy=strategy,
-        augmentation=job.augmentation and job.augmentation.at(report["augmentations"]),
-        is_first=False,
-        known=job.objective.width - new if new else None,
-        weights=torch.from_numpy(news.weights.astype(np.float32)),
-    )
-    return Learner.of(original, start, job, strategy, device, seed)

@@ -14,7 +14,6 @@ from sensilla.data.runs import Ints
 from sensilla.objectives.model import Ensemble, Member
 from sensilla.online import heads
 from sensilla.online.heads import Rows
-from sensilla.runtime.predictor import Predictor
 from sensilla.strategies import Chosen
 from sensilla.training.job import Job, Turn
 from sensilla.training.journal import Journal
@@ -62,15 +61,13 @@ class Learner:
     seed: int
 
     @classmethod
-    def of(
-        cls, source: Predictor, start: Start, job: Job, strategy: Chosen, device: torch.device, seed: int
-    ) -> "Learner":
+    def of(cls, start: Start, job: Job, strategy: Chosen, device: torch.device, seed: int) -> "Learner":
         """The ensemble has an output for each new class, which never wins."""
         ensemble, sample = start.ensemble, job.spread(256, np.random.default_rng(seed))
-        memory = remembered(source) or Memory.empty(job.mapped(ensemble.features, sample))
+        memory = remembered(start.source) or Memory.empty(job.mapped(ensemble.features, sample))
         if job.known:
             usual = heads.recalled(ensemble, memory) if len(memory.counts) else job.mapped(ensemble.raw, sample)
-            fresh = (job.objective.member(blueprint_of(own)) for own in source.file.manifest.members)
+            fresh = (job.objective.member(blueprint_of(own)) for own in start.source.file.manifest.members)
             ensemble = ensemble.of(
                 map(start.carried, ensemble.members, fresh), job.objective.widened(ensemble.decision, usual)
             )
@@ -103,6 +100,15 @@ class Learner:
         penalty = WARY_PENALTY * len(memory.mean) if self.job.known or self.job.unlabelled else PENALTY
         rows = new.rows(self.job, weights)
         return heads.refitted(ensemble, self.job.objective, memory, rows, replayed, fading, penalty), memory, new
+
+    @torch.no_grad()
+    def forgotten(self, ensemble: Ensemble, memory: Memory) -> float:
+        """The share of the remembered data whose answer is no longer safe."""
+        if not len(memory.counts):
+            return 0.0
+        was, now = heads.recalled(self.ensemble, self.memory), heads.recalled(ensemble, memory)
+        is_lost = self.job.objective.unsettled(was, now, ensemble.decision, self.job.known)
+        return float(memory.counts[is_lost].sum() / memory.counts.sum())
 
     def remembering(self, memory: Memory, sample: Sample, weights: Tensor, fading: float) -> Memory:
         """With the examples that were learned."""

@@ -1,5 +1,6 @@
 """The examples of an update: those to learn, in the order that they came, and those to check on."""
 
+import difflib
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,6 +25,7 @@ from sensilla.workflow.resume import check_target
 from sensilla.workflow.score import seen_by
 
 RIGHT, WRONG = {"1", "true", "yes", "y", "right", "correct"}, {"0", "false", "no", "n", "wrong", "incorrect"}
+FEWEST_IN_TURN = 3
 CHECKED_FROM = 0.8  # of each recording, where the model has seen none of the old data
 
 
@@ -59,6 +61,7 @@ def gathered(predictor: Predictor, source: Any, options: UpdateOptions, sources:
         examples, notes = labelled.for_scoring(data, spec, task, group, reading)
     else:
         examples, notes = extras.unlabelled_in(data, spec, task, group), list(data.notes)
+        notes += [] if options.feedback or wants_none else [_no_target(predictor, data)]
     test = None
     if options.test:
         test = examples if is_true else labelled.for_scoring(data, spec, task, group, reading)[0]
@@ -72,23 +75,40 @@ def gathered(predictor: Predictor, source: Any, options: UpdateOptions, sources:
         examples, weights = _implied(predictor, examples, options.feedback, notes)
     if not len(examples):
         raise SensillaError(f"no whole window of {spec.window:,} samples is left to learn from.")
+    if known := int(is_known(predictor, examples).sum()):
+        notes.append(f"The model had learned {known:,} of these examples before, so those are not scored.")
     if test is not None:
         test = _unseen(predictor, test, notes)
     old, old_test = _old(predictor, sources.old, data, [examples, test], notes)
     return News(extras.movable(examples), weights, is_true, test, old, old_test, notes)
 
 
+def _no_target(predictor: Predictor, data: Data) -> str:
+    """A note, unless the target seems to be misspelt or the model has no use for such data."""
+    target, lack = str(predictor.task.target), f"has no column {predictor.task.target}"
+    others = {name.casefold(): name for name in data.table.columns if name not in predictor.spec.channels}
+    for near in difflib.get_close_matches(target.casefold(), others, 1, 0.75):
+        raise SensillaError(f"the data {lack}, but has {others[near]}. Give --rename {others[near]}={target}.")
+    if not isinstance(predictor.task, Classify):
+        raise SensillaError(
+            f"the data {lack}. Add it with --labels, or for a network such as cnn try --strategy adabn."
+        )
+    return f"The data {lack}, so the model learned from its own answers."
+
+
 def order(examples: Examples) -> Ints:
-    """By date where there are dates. Otherwise the recordings are taken to have run side by side."""
+    """By date where there are dates. Otherwise side by side, or one by one where answers look far back."""
     if examples.table["start"].dtype == pl.Datetime:
         return examples.table["start"].to_physical().to_numpy().argsort(kind="stable")
+    if examples.grid.spec.lead and examples.facts["recording"].n_unique() >= FEWEST_IN_TURN:
+        return np.arange(len(examples))
     return _progress(examples).argsort(kind="stable")
 
 
 def is_known(predictor: Predictor, examples: Examples) -> Mask:
-    """Which examples hold samples that the model has learned from."""
+    """Which examples hold samples that the model has learned with their labels."""
     part, known = labelled.learned_part(examples, type(predictor.task)), predictor.file.manifest.trained_on
-    return fingerprints.seen(known.fingerprints, part, examples.grid.spec.hop is None)
+    return fingerprints.seen((known.labelled or known).fingerprints, part, examples.grid.spec.hop is None)
 
 
 def _progress(examples: Examples) -> Floats:
@@ -139,7 +159,7 @@ def _old(
             old = extras.without(old, own, task)
         if not len(old):
             raise SensillaError("nothing is left once the new data, and classes that the model lacks, are taken out.")
-    seen = seen_by(predictor, old)[0]
+    seen = seen_by(predictor, old, with_labels=True)[0]
     if seen.all():
         notes.append("The model was trained on all of --old, so forgetting may be greater on other data.")
         return extras.movable(old), old
@@ -154,8 +174,9 @@ def _implied(predictor: Predictor, examples: Examples, name: str, notes: list[st
     assert data
     if not isinstance(task, Classify):
         raise SensillaError("--feedback is for classify. Give the true values as labels.")
-    rows = answered_rows(examples.grid, examples.windows)[0]  # where the rows of `predict` overlap, the later holds
-    said = columns.class_keys(data.table[columns.find(name, data.table.columns, "--feedback")].gather(rows))
+    rows, last = answered_rows(examples.grid, examples.windows)  # where the rows of `predict` overlap, the later holds
+    column = data.table[columns.find(name, data.table.columns, "--feedback")]
+    said = columns.class_keys(column.gather(rows)).set(column.gather(last).is_null(), None)
     if strange := set(said.drop_nulls()) - RIGHT - WRONG:
         raise SensillaError(
             f"--feedback {name} holds {listing(sorted(strange), 3)}. Write 1 for right and 0 for wrong."

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from sensilla.budget import Deadline
+from sensilla.data import fingerprints
 from sensilla.data.examples import Examples
 from sensilla.data.runs import Ints, Mask
 from sensilla.objectives.model import Ensemble
@@ -16,9 +18,18 @@ from sensilla.online import heads
 from sensilla.online.learner import Learner
 from sensilla.runtime.graph import joined
 from sensilla.tasks import COVERAGE, Outputs, Task
+from sensilla.training.memory import Memory
 
 STEPS, ONLY_STEP, MOST_ANSWERED = 5, 0.8, 2048
 DEVIATIONS, LEAST_MISSED = 3.0, 0.25
+
+
+@dataclass(frozen=True)
+class Step:
+    index: Ints
+    outputs: Outputs
+    has_drifted: bool
+    has_learned: bool  # otherwise the answers are the old model's
 
 
 @dataclass
@@ -28,7 +39,8 @@ class Trial:
     order: Ints
     half_life: float  # in examples
     evict: str | None
-    steps: list[tuple[Ints, Outputs, bool]] = field(default_factory=list)  # the examples, their answers, and drift
+    steps: list[Step] = field(default_factory=list)
+    forgotten: float = 0.0
 
     def __post_init__(self) -> None:
         self.kept_examples = torch.ones(len(self.order), dtype=torch.bool)
@@ -54,14 +66,33 @@ class Trial:
             has_drifted = self._has_drifted(task, index, outputs, is_familiar[index])
             if has_drifted and self.evict:
                 self._evict(self.order[:start], index)
-            self.steps.append((index, outputs, has_drifted))
+            self.steps.append(Step(index, outputs, has_drifted, bool(weights.any())))
+
+    def concluded(self, deadline: Deadline) -> tuple[Ensemble, Memory]:
+        """The model that has learned everything, and its memory."""
+        learner, weights, fading = self.learner, self.weights(len(self.order)), self.fading(len(self.order))
+        if learner.trains and learner.job.unlabelled:
+            return learner.finished(), learner.memory
+        ensemble, memory, sample = learner.learned(weights, self.kept_clusters, fading, deadline)
+        if self.kept_clusters.all():  # after an eviction, the rest may well be out of date too
+            self.forgotten = learner.forgotten(ensemble, memory) * fading
+        return ensemble, learner.remembering(memory, sample, weights, fading)
 
     def _touching(self, index: Ints) -> Mask:
         """The examples that share samples with these, or may once they are augmented."""
         cut, job = self.examples.windows, self.learner.job
         reach = cut.length * bool(job.augmentation)
         low, high = np.maximum(job.windows.low, cut.first - reach), np.minimum(job.windows.high, cut.end + reach)
-        return cut[index].covered().total(np.minimum(low, cut.first), np.maximum(high, cut.end)) > 0
+        touches = cut[index].covered().total(np.minimum(low, cut.first), np.maximum(high, cut.end)) > 0
+        case = self.examples.grid.signals.stretches.place(cut.first)
+        return touches | np.isin(case, self._overlaps[:, np.isin(self._overlaps, case[index]).any(axis=0)])
+
+    @cached_property
+    def _overlaps(self) -> Ints:
+        """[2, pair]: cases, or corrections, that were cut with overlap from one recording."""
+        signals = self.examples.grid.signals
+        are_cases = self.examples.facts["recording"].n_unique() == len(self.examples)
+        return fingerprints.overlaps(signals.values, signals.stretches) if are_cases else np.zeros((2, 0), int)
 
     @torch.no_grad()
     def _answers(self, ensemble: Ensemble, index: Ints) -> Outputs:

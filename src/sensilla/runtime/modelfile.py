@@ -42,12 +42,16 @@ class TrainedOn(Spec, frozen=True):
     groups: list[str]
     fingerprints: str
     ranges: list[list[list[float]]] | None = None  # [machine, bound, channel], as `data.ranges` gives them
+    labelled: "TrainedOn | None" = None  # the part that had labels, if that is not all
 
-    def joined(self, other: "TrainedOn") -> "TrainedOn":
+    def joined(self, other: "TrainedOn", has_labels: bool = True) -> "TrainedOn":
         """With what the other knows too. The ranges stay as they are."""
         groups = sorted({*self.groups, *other.groups}) if self.group == other.group else self.groups
-        prints = fingerprints.joined(self.fingerprints, other.fingerprints)
-        return self.model_copy(update={"groups": groups, "fingerprints": prints})
+        prints, labelled = fingerprints.joined(self.fingerprints, other.fingerprints), self.labelled
+        if self.labelled or other.labelled or not has_labels:
+            labelled = self.labelled or self.model_copy(update={"ranges": None})
+            labelled = labelled.joined(other.labelled or other) if has_labels else labelled
+        return self.model_copy(update={"groups": groups, "fingerprints": prints, "labelled": labelled})
 
 
 class Manifest(Spec, frozen=True):

@@ -18,8 +18,8 @@ from sensilla.search import merit
 from sensilla.training.journal import Journal
 from sensilla.training.plan import Site
 from sensilla.workflow import fit, recipes
-from sensilla.workflow.fit import Question
 from sensilla.workflow.prepare import Prepared
+from sensilla.workflow.question import Question
 from sensilla.workflow.train import identity
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from sensilla.search.contest import Contest, Runner, in_turn, sketched, too_tigh
 from sensilla.search.lineup import Lineup
 from sensilla.training.plan import Site
 from sensilla.workflow import fit, recipes
-from sensilla.workflow.fit import Question
+from sensilla.workflow.question import Question
 
 SCORING_SHARE = 0.05  # of a budget
 

@@ -10,13 +10,13 @@ from sensilla.report import Report
 from sensilla.runtime.predictor import Predictor
 from sensilla.training.plan import Site
 from sensilla.workflow import fit
-from sensilla.workflow.fit import Question
+from sensilla.workflow.question import Question, check_all_may_be_learned
 
 
 def cross_validated(question: Question, deadline: Deadline, site: Site) -> tuple[Predictor, Report]:
     """The model that is returned is fitted on all the folds. A test side that the user chose stays out of them."""
     options, count = question.options, question.options.folds or 0
-    fit.check_all_may_be_learned(question.data, options, False, "--folds")
+    check_all_may_be_learned(question.data, options, False, "--folds")
     plain, folds, notes = question.changed(folds=None), [], []
     for fold in range(count):
         prepared = plain.prepared(turn=(fold, count))

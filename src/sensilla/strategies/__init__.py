@@ -17,7 +17,7 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 # With no `--strategy`, the first that suits the task and uses all that was given.
 DEFAULTS = {
     "fit": ("pseudo_labels", "mean_teacher", "contrastive", "joint", "fine_tune", "replay", "supervised"),
-    "update": ("clusters", "adabn", "memory"),
+    "update": ("clusters", "memory"),
 }
 WANTS = {"unlabelled": "--unlabelled DATA", "from": "--from MODEL", "old": "--old DATA", "also": "--also COLUMN"}
 

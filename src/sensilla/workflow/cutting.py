@@ -67,7 +67,7 @@ def _check(side: Ints, spec: WindowSpec, needs_test: bool) -> None:
         advice = f"no usable window of {spec.window:,} samples" if spec.hop else "no usable case"
         raise SensillaError(
             f"there is too little data: the split leaves {advice} for {purposes}. "
-            f"{'Give a shorter --window, or add' if spec.hop else 'Add'} more examples."
+            f"{'Give a shorter --window, or add' if spec.hop else 'Add'} more examples. To teach a model, see update."
         )
 
 

@@ -38,10 +38,12 @@ class Sources:
         found = {"unlabelled": self.unlabelled, "from": self.start, "old": self.old}
         return [name for name, own in found.items() if own is not None]
 
-
-def read_unlabelled(source: Any, reading: Reading) -> Data:
-    with located("--unlabelled"):
-        return read(source, ReadOptions(), reading.remembered())
+    def read_as(self, reading: Reading) -> "Sources":
+        """Test data is read with the same `--where` and `--labels`, and the rest without."""
+        test = None if self.test_data is None else read(self.test_data, ReadOptions(), reading)
+        with located("--unlabelled"):
+            unlabelled = None if self.unlabelled is None else read(self.unlabelled, ReadOptions(), reading.remembered())
+        return Sources(test, unlabelled, None if self.old is None else read_old(self.old, reading), self.start)
 
 
 def read_old(source: Any, reading: Reading) -> Data:
@@ -103,7 +105,7 @@ def accompanied(prepared: Prepared, sources: Sources, options: FitOptions, keeps
                 others.append((prepared.task_name, type(task).learn(old, FitOptions(cap=options.cap))[0], old))
     trained_on = prepared.trained_on
     for own in filter(None, (unlabelled, old)):
-        trained_on = trained_on.joined(labelled.trained_on(own, type(task), group))
+        trained_on = trained_on.joined(labelled.trained_on(own, type(task), group), own is old)
     old = None if keeps_old_apart else old
     return replace(prepared, unlabelled=unlabelled, old=old, others=tuple(others), trained_on=trained_on, notes=notes)
 

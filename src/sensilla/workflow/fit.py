@@ -1,93 +1,34 @@
-"""The whole of `fit`, from top to bottom."""
+"""The whole of `fit` once its question is known, from top to bottom."""
 
-import os
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from sensilla.budget import Deadline
-from sensilla.data import columns, fingerprints
-from sensilla.data.examples import SIGNAL, Examples
-from sensilla.data.recordings import Data, Reading
-from sensilla.data.spec import WindowSpec
-from sensilla.errors import SensillaError, count
+from sensilla.data import fingerprints
+from sensilla.data.examples import Examples
+from sensilla.errors import count
 from sensilla.formats.read import read
-from sensilla.networks import NETWORKS, Shape
-from sensilla.networks.blueprints import Blueprint, blueprints, listed
-from sensilla.objectives import OBJECTIVES
-from sensilla.options import FitOptions, ReadOptions, joined, names
 from sensilla.progress import stage
 from sensilla.report import Report
 from sensilla.runtime.predictor import Predictor
-from sensilla.strategies import Chosen, chosen
-from sensilla.tasks import TASKS
 from sensilla.training import hardware
 from sensilla.training.memory import Memory
 from sensilla.training.plan import Site
-from sensilla.workflow import change, extras, recipes, rules, transfer
+from sensilla.workflow import change, rules
 from sensilla.workflow.calibrate import Calibrated, calibrate
-from sensilla.workflow.extras import Sources
 from sensilla.workflow.labelled import learned_part
 from sensilla.workflow.package import package
-from sensilla.workflow.prepare import Prepared, prepare
-from sensilla.workflow.problem import settle
+from sensilla.workflow.prepare import Prepared
+from sensilla.workflow.question import Question
 from sensilla.workflow.score import NO_SCORE, Scored, describe, score
 from sensilla.workflow.train import Trained, train
 
 PACKAGING_SECONDS = 4.0  # what a budget sets aside for export, which cannot be hurried
-PLAIN, RIVAL_SHARE = "supervised", 0.35  # of a budget, for the plain training that a strategy is compared with
+RIVAL_SHARE = 0.35  # of a budget, for the plain training that a strategy is compared with
 HURRIED = "The budget cut training short. More time may give a better model."
-
-
-@dataclass(frozen=True)
-class Question:
-    """The data as read, and what is asked of it. Only Python can give a `module`."""
-
-    data: Data
-    sources: Sources
-    options: FitOptions
-    module: nn.Module | None
-    hold_out: bool
-    strategy: Chosen
-
-    @property
-    def test_data(self) -> Data | None:
-        return self.sources.test_data
-
-    @property
-    def is_plain(self) -> bool:
-        return self.strategy.part.name == PLAIN and not self.sources.given()
-
-    def changed(self, **options: Any) -> "Question":
-        return replace(self, options=self.options.model_copy(update=options))
-
-    @property
-    def forms(self) -> tuple[str, ...]:
-        return OBJECTIVES[str(self.options.task)].value.forms_for(self.data.layout)
-
-    def networks(self, spec: WindowSpec | None = None) -> list[Blueprint]:
-        """`auto` has further members for some windows, which are known only once the data is prepared."""
-        if self.sources.start:
-            return transfer.networks(self.sources.start, self.forms)
-        network = listed(self.options.network)[0] if self.module is None else self.module
-        cases = Shape(*spec.shape) if spec and spec.hop is None else None
-        return blueprints(network, str(self.options.task), self.forms, cases)
-
-    @property
-    def cross_fits(self) -> bool:
-        return all(own.family.recipe.cross_fit for own in self.networks())
-
-    def prepared(self, cross_fit: bool = False, turn: tuple[int, int] | None = None) -> Prepared:
-        start, strategy = self.sources.start, self.strategy()
-        like, cross_fit = start.manifest.inputs[SIGNAL] if start else None, cross_fit or self.cross_fits
-        prepared = prepare(self.data, self.options, self.test_data, cross_fit, self.hold_out, turn=turn, like=like)
-        prepared = replace(prepared, task=strategy.posed(prepared.task))
-        prepared = extras.accompanied(prepared, self.sources, self.options, strategy.keeps_old_apart)
-        return transfer.started(prepared, start) if start else prepared
 
 
 @dataclass(frozen=True)
@@ -96,43 +37,6 @@ class Learned:
     summary: dict[str, Any]
     notes: list[str]
     calibrated: Calibrated | None = None
-
-
-def ask(source: Any, options: FitOptions, module: nn.Module | None, sources: Sources, hold_out: bool) -> Question:
-    """Reads the data, once every name is known to exist."""
-    for network in listed(options.network):
-        NETWORKS.parsed(network)
-    for word in source if isinstance(source, list) else []:
-        if isinstance(word, str) and word in NETWORKS.parts and not os.path.exists(word):
-            raise SensillaError(f"{word} is a network, not a file. Join several with commas: {options.network},{word}.")
-    _ = options.strategy and Chosen.named(options.strategy), options.task and TASKS[options.task]
-    recipes.check_names(options)
-    if sources.test_data is not None and options.test:
-        raise SensillaError("--test and --test-data both choose the test side. Give one of them.")
-    if sources.start and module is not None:
-        raise SensillaError("--from takes the network from the model, so leave out --network.")
-    with stage("Reading"):
-        ignored = joined([*names(options.ignore), *names(options.also)])
-        data = read(
-            source,
-            options.model_copy(update={"ignore": ignored}),
-            sources.start.manifest.reading if sources.start else None,
-        )
-        data, options = settle(*transfer.inherited(sources.start, data, options) if sources.start else (data, options))
-        given = sources.given() + ["also"] * bool(options.also)
-        strategy = chosen(options.strategy, "fit", str(options.task), given)
-        recipes.check_loss(options)
-        if options.refit:
-            check_all_may_be_learned(data, options, sources.test_data is not None, "--refit")
-        readers: dict[str, Callable[[Any, Reading], Data]] = {
-            "test_data": lambda own, reading: read(own, ReadOptions(), reading),  # with the same `--where` and labels
-            "unlabelled": extras.read_unlabelled,
-            "old": extras.read_old,
-        }
-        found = {
-            name: each(own, data.reading) for name, each in readers.items() if (own := vars(sources)[name]) is not None
-        }
-    return Question(data, Sources(**found, start=sources.start), options, module, hold_out, strategy)
 
 
 def fit(question: Question, deadline: Deadline, site: Site) -> tuple[Predictor, Report]:
@@ -195,10 +99,8 @@ def conclude(
 
 def _rivals(question: Question, prepared: Prepared, deadline: Deadline, site: Site) -> dict[str, Scored]:
     """The same networks with no strategy and no further data, and the model of `--from` as it is."""
-    plain = replace(question.changed(strategy=PLAIN), strategy=Chosen.named(PLAIN))
-    found = {
-        "plain training": learn(plain, prepared.alone(), deadline.share(0.9), replace(site, prefix="plain-")).predictor
-    }
+    plain = learn(question.plainly(), prepared.alone(), deadline.share(0.9), replace(site, prefix="plain-"))
+    found = {"plain training": plain.predictor}
     if prepared.start and (source := Predictor(prepared.start)).spec.channels == prepared.spec.channels:
         is_alike = source.file.manifest.task == prepared.task_name and source.task.target == prepared.task.target
         found |= {"the old model": source} if is_alike else {}
@@ -217,22 +119,14 @@ def tested(prepared: Prepared, predictor: Predictor, deadline: Deadline) -> Scor
 
 def _without_repeats(prepared: Prepared, test: Examples) -> tuple[Examples, list[str]]:
     """A copied file must not put the same signal on both sides of a drawn split."""
-    seen = fingerprints.seen(
-        prepared.trained_on.fingerprints, learned_part(test, type(prepared.task)), prepared.spec.hop is None
-    )
+    known = prepared.trained_on.labelled or prepared.trained_on
+    seen = fingerprints.seen(known.fingerprints, learned_part(test, type(prepared.task)), prepared.spec.hop is None)
     if not seen.any():
         return test, []
     repeats = f"{int(seen.sum()):,} of {count(len(test), 'test example')} repeat training data exactly"
     if prepared.drawn and not seen.all() and not prepared.task.looks_back:
         return test[~seen], [f"{repeats}, and are left out of the score."]
     return test, [f"{repeats}, which flatters the score."]
-
-
-def check_all_may_be_learned(data: Data, options: FitOptions, has_test_data: bool, option: str) -> None:
-    if TASKS[str(options.task)].value.only_scores and (data.reading.target or options.train):
-        raise SensillaError(f"{option} would learn the faults on the other sides as normal. Leave it out.")
-    if has_test_data and options.remaining and not columns.match(options.remaining, data.table.columns):
-        raise SensillaError(f"{option} with --test-data needs --remaining as a column, not a file.")
 
 
 def _refit(question: Question, scored: Prepared, deadline: Deadline, site: Site) -> Learned:

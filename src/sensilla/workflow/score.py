@@ -106,16 +106,17 @@ def evaluate(predictor: Predictor, source: Any, options: PredictOptions, by: str
         which = f" ({listing(sides['train'])})" if names.name == "group" else ""
         notes.append(
             f"The model was trained on {count(int(seen.sum()), 'example')} here{which}, which are scored apart."
+            + " That includes what it was given without labels." * bool(trained_on.labelled)
         )
     why = "Data that the model was trained on is recognised by its content and by its group, and is scored apart."
     split = {"by": trained_on.group if names.name == "group" else "recording", **sides, "why": why}
     return Report(summary | {"split": split, "notes": notes}, scored.mistakes, scored.figures)
 
 
-def seen_by(predictor: Predictor, examples: Examples) -> tuple[Mask, bool]:
+def seen_by(predictor: Predictor, examples: Examples, with_labels: bool = False) -> tuple[Mask, bool]:
     """Which examples the model knows, by content or by group; and whether only content counts, as no group is new."""
     trained_on, kind = predictor.file.manifest.trained_on, type(predictor.task)
-    part = labelled.learned_part(examples, kind)
+    trained_on, part = (with_labels and trained_on.labelled) or trained_on, labelled.learned_part(examples, kind)
     seen = learned = fingerprints.seen(trained_on.fingerprints, part, examples.grid.spec.hop is None)
     if "group" in examples.facts.columns and kind.groups_recur:
         seen = learned | examples.facts["group"].cast(pl.String).is_in(trained_on.groups).fill_null(False).to_numpy()

@@ -4,23 +4,26 @@ Doubt narrows the field, and facility location picks from it (Wei, Iyer and Bilm
 """
 
 import logging
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from sensilla.data import columns
+from sensilla.data import columns, dates
 from sensilla.data.examples import locate
 from sensilla.data.grid import Grid
 from sensilla.data.recordings import Data
 from sensilla.data.runs import Floats, Ints, Runs, heads, in_step
 from sensilla.data.windows import Windows
 from sensilla.errors import SensillaError
-from sensilla.options import PredictOptions, SuggestOptions, samples
+from sensilla.formats.read import labels_table
+from sensilla.options import PredictOptions, SuggestOptions, names, samples
 from sensilla.runtime.predictor import Predictor
 
 MOST_WINDOWS, MOST_CANDIDATES, CANDIDATES_EACH, BANDS = 2**17, 3000, 20, 8
+GUESS = "guess"  # a stretch that has one was asked about before
 log = logging.getLogger("sensilla")
 
 
@@ -35,22 +38,22 @@ def suggest(predictor: Predictor, source: Any, options: SuggestOptions) -> pl.Da
     if (doubt := task.doubt(outputs)) is None or doubt.ndim > 1:
         raise SensillaError(f"suggest is for classify, multilabel and regress, not {predictor.file.manifest.task}.")
     low, high = _stretches(grid, cut, options.length)
-    known = columns.match(title, data.table.columns)
-    if known:
-        doubt = doubt * (grid.signals.per_sample(Runs.where(data.table[known].is_not_null())).total(low, high) == 0)
+    for name in filter(None, (columns.match(own, data.table.columns) for own in {title, *names(title), GUESS})):
+        doubt = doubt * (grid.signals.per_sample(Runs.where(data.table[name].is_not_null())).total(low, high) == 0)
     candidates = np.argsort(-doubt, kind="stable")[: min(MOST_CANDIDATES, CANDIDATES_EACH * options.count)]
     if not len(candidates := candidates[doubt[candidates] > 0]):
-        raise SensillaError(f"there is nothing left to label: every stretch has a value of {title}.")
+        raise SensillaError(
+            f"there is nothing left to label: every stretch has a value of {title}, or was suggested before."
+        )
     likeness = _likeness(cut[candidates])
     chosen = candidates[_covering(likeness, doubt[candidates], low[candidates], high[candidates], options.count)]
     if len(chosen) < options.count:
         log.warning("The data has room for only %d of them.", len(chosen))
-    guess = task.columns({name: own[chosen] for name, own in outputs.items()})[0].alias("guess")
+    guess = task.columns({name: own[chosen] for name, own in outputs.items()})[0].alias(GUESS)
+    guess = guess.list.join("|").replace("", "none") if guess.dtype == pl.List else guess
     found = locate(data, grid.signals.rows(low[chosen]), grid.signals.rows(high[chosen] - 1))
     found = found.drop(title, strict=False).with_columns(pl.lit(None, pl.String).alias(title), guess)
-    if not (known and options.labels):
-        return found
-    return pl.concat([found, _labelled(data, known).rename({known: title})], how="diagonal_relaxed")
+    return pl.concat([found, *_earlier(data, found, title)], how="diagonal_relaxed")
 
 
 def _stretches(grid: Grid, cut: Windows, length: str | None) -> tuple[Ints, Ints]:
@@ -100,10 +103,20 @@ def _covering(likeness: Floats, doubt: Floats, low: Ints, high: Ints, most: int)
     return chosen
 
 
-def _labelled(data: Data, name: str) -> pl.DataFrame:
-    """The labels that there are, as intervals."""
-    changes = Runs.numbered(heads(data.table[name])[0], data.table.height)
-    runs, _ = in_step([changes, Runs.numbered(np.union1d(data.starts, data.recording.low), data.table.height)])
-    labels = data.table[name].gather(runs.low)
-    found = locate(data, runs.low, runs.high - 1).drop(name, strict=False)
-    return found.with_columns(labels.cast(pl.String)).filter(labels.is_not_null())
+def _earlier(data: Data, found: pl.DataFrame, title: str) -> Iterator[pl.DataFrame]:
+    """The rows of `--labels`: as they are if they came from here, and otherwise as intervals of this data."""
+    if not data.reading.labels:
+        return
+    table = labels_table(data.reading.labels, data.reading)
+    table = table.rename({name: columns.match(name, found.columns) or name for name in table.columns})
+    if set(found.columns) - {GUESS} <= set(table.columns):
+        stamps = [name for name in ("start", "end") if found.schema[name] == pl.Datetime]
+        yield table.with_columns(
+            dates.in_zone_of(found[name], table[name], data.reading.date_order).alias(name) for name in stamps
+        )
+    elif name := columns.match(title, data.table.columns):
+        changes = Runs.numbered(heads(data.table[name])[0], data.table.height)
+        runs, _ = in_step([changes, Runs.numbered(np.union1d(data.starts, data.recording.low), data.table.height)])
+        labels = data.table[name].gather(runs.low).cast(pl.String).alias(title)
+        yield locate(data, runs.low, runs.high - 1).with_columns(labels).filter(labels.is_not_null())
+        log.warning("--labels has another layout, so only its labels for this data are repeated. Keep that file.")

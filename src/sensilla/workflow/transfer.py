@@ -23,6 +23,8 @@ from sensilla.workflow.prepare import Prepared
 from sensilla.workflow.restore import blueprint_of, restore
 from sensilla.workflow.score import seen_by
 
+UNLABELLED_BEFORE = "The old model has seen some of the scored data without its labels, which may flatter the score."
+
 
 def inherited(start: ModelFile, data: Data, options: FitOptions) -> tuple[Data, FitOptions]:
     """With the model's task, channels and windows, wherever the user gave none."""
@@ -67,19 +69,20 @@ def networks(start: ModelFile, forms: tuple[str, ...]) -> list[Blueprint]:
 def started(prepared: Prepared, start: ModelFile) -> Prepared:
     """The test side loses what the model has seen."""
     source, test, notes = Predictor(start), prepared.test, list(prepared.notes)
-    if prepared.task_name not in POOLED and (prepared.spec.channels, prepared.spec.shape) != (
-        source.spec.channels,
-        source.spec.shape,
-    ):
+    theirs, ours = ((own.channels, own.shape) for own in (source.spec, prepared.spec))
+    if prepared.task_name not in POOLED and theirs != ours:
         raise SensillaError(
-            f"for {prepared.task_name}, --from needs the model's inputs: {listing(source.spec.channels)}."
+            f"for {prepared.task_name}, --from needs the model's task, horizon and inputs: {start.manifest.task}, "
+            f"{source.spec.horizon:,} steps, and {listing(source.spec.channels)}."
         )
-    if test is not None and (seen := seen_by(source, test)[0]).any():
+    if test is not None and (seen := seen_by(source, test, with_labels=True)[0]).any():
         if seen.all():
             raise SensillaError("--from: the model was trained on all of the test side. Choose new data with --test.")
         test = test[~seen]
         notes.append(f"Left out {count(int(seen.sum()), 'test example')} that the model of --from was trained on.")
-    if seen_by(source, prepared.training)[0].any():
+    if test is not None and start.manifest.trained_on.labelled and seen_by(source, test)[0].any():
+        notes.append(UNLABELLED_BEFORE)
+    if seen_by(source, prepared.training, with_labels=True)[0].any():
         notes.append("The model of --from has seen some of the validation data, so confidence may be too high.")
     if new := [name for name in prepared.spec.channels if name not in source.spec.channels]:
         notes.append(f"The channel {listing(new)} is new to the model, which learned how to mix it into its own.")
