@@ -66,7 +66,7 @@ def few_labels(data: Path, seed: int) -> Rows:
     yield "Default `fit`", [plain(model)]
     yield "**Default with `--unlabelled`**: `pseudo_labels`", [accuracy(model)]
     yield "`cnn`", [accuracy(fit(network="cnn"))]
-    yield "`cnn`, with as many steps as those below", [accuracy(fit(network="cnn", epochs=600))]
+    yield "`cnn`, with at least as many steps as those below", [accuracy(fit(network="cnn", epochs=600))]
     for name in ["pseudo_labels", "mean_teacher", "contrastive", "masked"]:
         yield f"`cnn`, `{name}`", [accuracy(fit(network="cnn", unlabelled=signals, strategy=name))]
 
@@ -149,10 +149,11 @@ def new_classes(data: Path, seed: int) -> Rows:
         new = f"{options['target']} in {tuple(classes)} and not ({options['test']})"
         ways: dict[str, dict[str, Any]] = {"**Default `update`**": {}}
         if title == "watch_exercises":
-            first = table.filter(target.is_in(classes), ~is_tested).group_by(target).agg(pl.col("recording").min())
-            few = f"recording in {tuple(first['recording'])} and row <= 384"
+            recordings = table.filter(target.is_in(classes), ~is_tested).unique("recording").sort("recording")
+            five = recordings.sample(fraction=1, shuffle=True, seed=seed).group_by(target).head(5)["recording"]
+            few = f"recording in {tuple(five)} and row between 257 and 384"
             old = table.filter(~target.is_in(classes), ~is_tested)
-            ways |= {"Five windows of each": {"train": few}, "`--old`": {"old": old}}
+            ways |= {"Five windows of each, from five recordings": {"train": few}, "`--old`": {"old": old}}
             ways |= {"`--old`, `replay`": {"old": old, "strategy": "replay"}}
             ways |= {f"`{name}`": {"strategy": name} for name in ["fine_tune", "ewc", "distill"]}
         for name, way in ways.items():
@@ -242,9 +243,9 @@ def other_arm(data: Path, seed: int) -> Rows:
 
 
 STUDIES: dict[str, tuple[Callable[[Path, int], Rows], list[str]]] = {
-    "new wearer": (new_wearer, ["Way", "Accuracy"]),
-    "new load": (new_load, ["Way", "Accuracy"]),
     "few labels": (few_labels, ["Way", "Accuracy"]),
+    "new load": (new_load, ["Way", "Accuracy"]),
+    "new wearer": (new_wearer, ["Way", "Accuracy"]),
     "new classes": (new_classes, ["Way", "Old classes before", "After", "New classes"]),
     "suggestions": (suggestions, ["Labelled stretches", "At random", "By `suggest`"]),
     "moments": (moments, ["Way", "Recordings right", "Top window on the event", "F1 of windows"]),

@@ -10,12 +10,12 @@ from benchmarks.harness import Bench, Table
 from benchmarks.studies import STUDIES, carried_out
 
 
-def run(bench: Bench, names: tuple[str, ...] = tuple(STUDIES)) -> Iterator[Table]:
+def run(bench: Bench) -> Iterator[Table]:
     os.environ["SENSILLA_CORES"] = "1"
     with ProcessPoolExecutor(os.cpu_count(), get_context("spawn")) as pool:
         work = {
             name: [pool.submit(carried_out, name, bench.data, bench.scratch, seed) for seed in range(bench.seeds)]
-            for name in names
+            for name in STUDIES
         }
         del os.environ["SENSILLA_CORES"]
         for name, futures in work.items():

@@ -103,8 +103,8 @@ class Objective(ABC):
         """[example]: whether raw outputs have moved enough to put the old answer in doubt. So many were `known`."""
         raise NotImplementedError
 
-    def widened(self, decision: Decision, usual: Tensor) -> Decision:
-        """A model's decision, for a task that may have gained outputs."""
+    def widened(self, decision: Decision, usual: Tensor, learned: Tensor) -> Decision:
+        """A model's decision, for a task with further outputs that have each `learned` from so many examples."""
         return decision
 
     def shares(self, weights: Tensor, raw: Tensor) -> Tensor:

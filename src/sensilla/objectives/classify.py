@@ -17,6 +17,7 @@ from sensilla.tasks import COVERAGE, Task
 from sensilla.tasks.classify import Classify
 
 CAUTION = 0.4  # of the usual lead: a new class has met no example of the old ones, and would claim too many
+HEAD_START = 0.6  # of the usual lead, for a new class with one example
 SOFTENING = 2.0  # the temperature of distillation
 SHRINKAGE = 0.02  # towards equal weights: a few held-out groups cannot be trusted to rank the families
 
@@ -126,12 +127,18 @@ class Classification(Objective):
         )
         return (after < before / 2) | (now.argmax(dim=1) != top[:, 0])
 
-    def widened(self, decision: Decision, usual: Tensor) -> Decision:
-        """New classes, whose raw outputs are the mean of the others', begin somewhat behind those that lose."""
+    def widened(self, decision: Decision, usual: Tensor, learned: Tensor) -> Decision:
+        """New classes, whose raw outputs are the mean of the others', begin somewhat behind those that lose.
+
+        One with few examples is then helped on, since it responds only weakly to any others.
+        """
         state, wider = decision.state_dict(), self.decision()
-        known = len(offsets := state["offsets"])
-        low = offsets.mean() - _lead(usual + offsets) * (1 / known + CAUTION)
-        wider.load_state_dict(state | {"offsets": torch.cat([offsets, low.repeat(self.classes - known)])})
+        offsets, start = (
+            state["offsets"],
+            torch.where(learned > 0, HEAD_START * (learned.rsqrt() - 0.1), 0).clamp(min=0),
+        )
+        new = offsets.mean() + _lead(usual + offsets) * (start - 1 / len(offsets) - CAUTION)
+        wider.load_state_dict(state | {"offsets": torch.cat([offsets, new])})
         return wider
 
     def held_out_loss(self, raw: Tensor, targets: Tensor) -> float:

@@ -1,8 +1,9 @@
 """What one update makes of any part of its examples, always starting from the old model."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from torch.nn import functional
 
 from sensilla.budget import Deadline
 from sensilla.data.runs import Ints
-from sensilla.objectives.model import Ensemble, Member
+from sensilla.objectives.model import Decision, Ensemble, Member
 from sensilla.online import heads
 from sensilla.online.heads import Rows
 from sensilla.strategies import Chosen
@@ -59,19 +60,22 @@ class Learner:
     strategy: Chosen
     device: torch.device
     seed: int
+    decide: Callable[[Tensor], Decision] | None = None  # from how many examples each new class has learned
 
     @classmethod
     def of(cls, start: Start, job: Job, strategy: Chosen, device: torch.device, seed: int) -> "Learner":
         """The ensemble has an output for each new class, which never wins."""
         ensemble, sample = start.ensemble, job.spread(256, np.random.default_rng(seed))
         memory = remembered(start.source) or Memory.empty(job.mapped(ensemble.features, sample))
-        if job.known:
-            usual = heads.recalled(ensemble, memory) if len(memory.counts) else job.mapped(ensemble.raw, sample)
-            fresh = (job.objective.member(blueprint_of(own)) for own in start.source.file.manifest.members)
-            ensemble = ensemble.of(
-                map(start.carried, ensemble.members, fresh), job.objective.widened(ensemble.decision, usual)
-            )
-        return cls(ensemble, memory, job, strategy, device, seed)
+        if not job.known:
+            return cls(ensemble, memory, job, strategy, device, seed)
+        usual = heads.recalled(ensemble, memory) if len(memory.counts) else job.mapped(ensemble.raw, sample)
+        decide = partial(job.objective.widened, ensemble.decision, usual)
+        fresh = (job.objective.member(blueprint_of(own)) for own in start.source.file.manifest.members)
+        wider = ensemble.of(
+            map(start.carried, ensemble.members, fresh), decide(torch.zeros(job.objective.width - job.known))
+        )
+        return cls(wider, memory, job, strategy, device, seed, decide)
 
     @property
     def trains(self) -> bool:
@@ -99,7 +103,13 @@ class Learner:
         replayed = old.rows(self.job.on(self.job.old)) if old else None
         penalty = WARY_PENALTY * len(memory.mean) if self.job.known or self.job.unlabelled else PENALTY
         rows = new.rows(self.job, weights)
-        return heads.refitted(ensemble, self.job.objective, memory, rows, replayed, fading, penalty), memory, new
+        ensemble = heads.refitted(ensemble, self.job.objective, memory, rows, replayed, fading, penalty)
+        if self.decide:
+            classes, cut = range(self.job.known or 0, self.job.objective.width), self.job.windows
+            chosen = (((self.job.targets == own) & (weights > 0)).numpy() for own in classes)
+            apart = [cut[own].covered().total() / min(cut.length, (cut.end - cut.first).mean()) for own in chosen]
+            ensemble = ensemble.of(ensemble.members, self.decide(torch.tensor(apart).float()))
+        return ensemble, memory, new
 
     @torch.no_grad()
     def forgotten(self, ensemble: Ensemble, memory: Memory) -> float:
