@@ -9,7 +9,7 @@ demo: $(VENV)/installed
 	$(BIN)/sensilla demo
 
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --durations 12
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 12
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -2,18 +2,26 @@
 
 import contextlib
 import logging
+import os
+import tempfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 import sensilla
+from benchmarks.harness import Bench, Table
 from sensilla import Model
 
 Rows = Iterator[tuple[str, list[float | None]]]
+Study = Callable[[Path, int], Rows]
+Studies = dict[str, tuple[Study, list[str]]]  # each with its table's header
 HAPT_TEST = (2, 4, 9, 10, 12, 13, 18, 20, 24)
 WORN = {"group": "subject", "rate": 50, "window": 128, "hop": 64}
 WATCH = WORN | {"target": "exercise", "series": "recording"}
@@ -242,7 +250,7 @@ def other_arm(data: Path, seed: int) -> Rows:
     yield from ((name, [own["after"]]) for name, own in checks.items())
 
 
-STUDIES: dict[str, tuple[Callable[[Path, int], Rows], list[str]]] = {
+STUDIES: Studies = {
     "few labels": (few_labels, ["Way", "Accuracy"]),
     "new load": (new_load, ["Way", "Accuracy"]),
     "new wearer": (new_wearer, ["Way", "Accuracy"]),
@@ -254,8 +262,29 @@ STUDIES: dict[str, tuple[Callable[[Path, int], Rows], list[str]]] = {
 }
 
 
-def carried_out(name: str, data: Path, scratch: Path, seed: int) -> dict[str, list[float | None]]:
+def tables(bench: Bench, studies: Studies) -> Iterator[Table]:
+    """Nothing is timed, so the seeds run side by side on a core each."""
+    with ProcessPoolExecutor(os.cpu_count(), get_context("spawn"), _begin) as pool:
+        work = {
+            name: [pool.submit(_carried_out, study, bench.data, seed) for seed in range(bench.seeds)]
+            for name, (study, _) in studies.items()
+        }
+        for name, futures in work.items():
+            runs = [own.result() for own in futures]
+            rows = [[row, *map(_cell, zip(*(own[row] for own in runs), strict=True))] for row in runs[0]]
+            yield Table(name, studies[name][1], rows)
+
+
+def _begin() -> None:
+    os.environ["SENSILLA_CORES"] = os.environ["OMP_NUM_THREADS"] = "1"
     logging.getLogger("sensilla").setLevel(logging.ERROR)
-    (folder := scratch / f"{name} {seed}").mkdir()
-    with contextlib.chdir(folder):
-        return dict(STUDIES[name][0](data, seed))
+
+
+def _carried_out(study: Study, data: Path, seed: int) -> dict[str, list[float | None]]:
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        return dict(study(data, seed))
+
+
+def _cell(figures: tuple[float | None, ...]) -> str:
+    known = [own for own in figures if own is not None]
+    return f"{mean(known):.3f}" + f" ({min(known):.2f} to {max(known):.2f})" * (len(known) > 1) if known else ""

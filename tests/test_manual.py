@@ -67,8 +67,8 @@ def test_the_guides_to_networks(run):
         assert " demo " in line or float(re.search(r"([\d.]+)%", result.out)[1]) > 50
 
 
-@pytest.mark.parametrize("page", ["few-labels", "updating"])
-def test_the_guides_to_learning_on(run, page):
+@pytest.mark.parametrize("page", ["few-labels", "updating", "stress"])
+def test_the_guides_to_strategies(run, page):
     for line in "".join(blocks(f"docs/{page}.md", "sh")).replace("\\\n", " ").splitlines():
         result = run(*(words := shlex.split(line)[1:]))
         assert result.status == 0, result.err

@@ -15,13 +15,14 @@ from torch import nn
 
 import sensilla
 from sensilla import SensillaError
+from sensilla.data.faults import find_triads
 from sensilla.data.windows import Windows
 from sensilla.networks import Shape
 from sensilla.networks.blocks import MaxOfThree
 from sensilla.networks.blueprints import blueprints
 from sensilla.objectives.model import Member
 from sensilla.training import gradient, hardware
-from sensilla.training.augment import Augmentation, find_triads
+from sensilla.training.augment import Augmentation
 
 
 def test_a_stuck_or_flat_channel_is_named_and_harmless():

@@ -153,6 +153,11 @@ def test_corrections_are_read_from_the_store_of_a_running_service(run, light):
     assert not list(Path().glob("none*"))
 
 
+def test_a_stored_memory_still_serves():
+    new = sensilla.load(STORED.with_name("memory.sensilla")).update(tone(30, "shake"))
+    assert accuracy(new, tone(30, "shake", seed=1)) > 0.9 and accuracy(new, activities([9], seed=2)) > 0.97
+
+
 def test_a_model_from_before_memories_learns_with_its_old_data():
     model = sensilla.load(STORED.with_suffix(".sensilla"))
     with pytest.raises(SensillaError, match="needs their data as --old"):

@@ -91,11 +91,15 @@ class Model:
 
         return Stream(self.predictor, StreamOptions.of(options))
 
-    def evaluate(self, data: Any, by: str | None = None, **options: Any) -> Report:
-        """Scores the model on labelled data, with a row for each value of the column `by`."""
+    def evaluate(self, data: Any, by: str | None = None, stress: bool = False, **options: Any) -> Report:
+        """Scores the model on labelled data, with a row for each value of the column `by`.
+
+        `stress` adds curves of the score under sensor faults and under perturbations that are meant to mislead.
+        """
+        from sensilla.audit.stress import stressed
         from sensilla.workflow.score import evaluate
 
-        return evaluate(self.predictor, data, PredictOptions.of(options), by)
+        return evaluate(self.predictor, data, PredictOptions.of(options), by, stressed if stress else None)
 
     def suggest(self, data: Any, **options: Any) -> pl.DataFrame:
         """The stretches most worth labelling, as a labels table whose target is empty."""

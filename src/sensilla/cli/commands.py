@@ -137,15 +137,18 @@ def evaluate(
     by: Annotated[
         str | None, Parameter(help="A column with a score for each of its values. Default: the group.")
     ] = None,
+    stress: Annotated[
+        bool | None, Parameter(help="Also score it under sensor faults, and under perturbations meant to mislead it.")
+    ] = None,
     output: Annotated[Path | None, Parameter(alias="-o", help="An HTML file for the report.")] = None,
     options: Annotated[PredictOptions | None, Flat] = None,
     json: Json = None,
     config: Config = None,
 ) -> None:
     """Score a model on labelled data, apart from what it was trained on."""
-    keywords, own = _settings(config, options, data=data, json=json, output=output, by=by)
+    keywords, own = _settings(config, options, data=data, json=json, output=output, by=by, stress=stress)
     page = _page_path(own["output"], "-o")
-    report = sensilla.load(model).evaluate(own["data"], by=own["by"], **keywords)
+    report = sensilla.load(model).evaluate(own["data"], by=own["by"], stress=bool(own["stress"]), **keywords)
     result("report.txt", report.summary, own["json"])
     if page:
         report.save(page)

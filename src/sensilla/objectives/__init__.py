@@ -119,6 +119,10 @@ class Objective(ABC):
         """What networks are ranked by: its name, its value, and whether it is an error."""
         return "loss", self.held_out_loss(raw, targets), True
 
+    def harm(self, raw: Tensor, targets: Tensor) -> Tensor:
+        """What an adversary would raise."""
+        return self.loss(raw, targets)
+
     def imitation(self, raw: Tensor, taught: Tensor) -> Tensor:
         """The loss for giving a teacher's raw outputs."""
         return (raw - taught).square().mean()

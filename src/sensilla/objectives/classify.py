@@ -82,6 +82,11 @@ class Classification(Objective):
             return focused(functional.cross_entropy(raw, targets, reduction="none"))
         return functional.cross_entropy(raw, targets, label_smoothing=0.1)
 
+    def harm(self, raw: Tensor, targets: Tensor) -> Tensor:
+        """The others' lead. A smoothed loss would also rise with too much confidence, and a plain one saturates."""
+        right = targets.unsqueeze(1)
+        return (raw.scatter(1, right, -torch.inf).logsumexp(dim=1) - raw.gather(1, right)[:, 0]).mean()
+
     def merit(self, raw: Tensor, targets: Tensor, decision: Decision) -> tuple[str, float, bool]:
         is_right = ((raw + decision.get_buffer("offsets")).argmax(dim=1) == targets).float()
         weights = self._balanced(torch.ones(len(targets)), targets)

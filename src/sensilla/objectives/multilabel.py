@@ -44,6 +44,9 @@ class Labelling(Objective):
             return focused(functional.binary_cross_entropy_with_logits(raw.float(), targets, reduction="none"))
         return _cross_entropy(raw, targets)
 
+    def harm(self, raw: Tensor, targets: Tensor) -> Tensor:
+        return functional.binary_cross_entropy_with_logits(raw.float(), targets)
+
     def linear_targets(self, targets: Tensor) -> Tensor:
         return 6 * targets - 3  # of about the size of a trained network's logits
 

@@ -202,6 +202,10 @@ class Task(BaseModel, ABC, frozen=True, defer_build=True):
     def summary(self, examples: Examples, outputs: Outputs) -> dict[str, Any]:
         """The few metrics that are given for each group."""
 
+    def harm(self, examples: Examples, outputs: Outputs) -> Floats:
+        """How far each answer is from right, even if it is right."""
+        raise NotImplementedError
+
     def badness(self, examples: Examples, outputs: Outputs) -> Floats:
         """How bad each mistake is, and zero for what is not worth showing."""
         return np.zeros(len(examples))

@@ -270,6 +270,11 @@ class Classify(Task, frozen=True):
             "coverage": float(_of_truth(outputs["candidates"], actual).mean()),
         }
 
+    def harm(self, examples: Examples, outputs: Outputs) -> Floats:
+        """The odds against the true class, which unlike its probability do not round to certainty."""
+        others = outputs["probabilities"] * (np.arange(len(self.classes)) != self.encode(examples)[:, None])
+        return others.sum(axis=1) / (_of_truth(outputs["probabilities"], self.encode(examples)) + 1e-30)
+
     def badness(self, examples: Examples, outputs: Outputs) -> Floats:
         return outputs["probabilities"].max(axis=1) * (outputs["prediction"] != self.encode(examples))
 

@@ -114,6 +114,9 @@ class Multilabel(Task, frozen=True):
             return None
         return matched(self.labels, source.labels), np.zeros(len(self.labels))
 
+    def harm(self, examples: Examples, outputs: Outputs) -> Floats:
+        return np.abs(outputs["probabilities"] - self.encode(examples)).sum(axis=1)
+
     def doubt(self, outputs: Outputs) -> Floats:
         return 1 - np.abs(2 * outputs["probabilities"] - 1).min(axis=1)
 

@@ -119,6 +119,9 @@ class Regress(Task, frozen=True):
             return None
         return np.array([[source.deviation]]) / self.deviation, np.array([source.mean - self.mean]) / self.deviation
 
+    def harm(self, examples: Examples, outputs: Outputs) -> Floats:
+        return np.abs(outputs["prediction"] - examples.truth.to_numpy())
+
     def doubt(self, outputs: Outputs) -> Floats:
         return (widths := outputs["upper"] - outputs["lower"]) / max(widths.max(), 1e-30)
 

@@ -1,7 +1,5 @@
 """The ways in which another sensor, wearer or day would have changed a window."""
 
-import re
-from collections import defaultdict
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -9,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sensilla.data.faults import find_triads
 from sensilla.data.runs import Floats, Ints
 from sensilla.data.windows import Windows
 
 SPEEDS_PER_DRAW = 12
-AXIS = re.compile(r"(?<![a-zA-Z])[xyzXYZ](?![a-z])|(?<=[a-z])[XYZ](?![a-z])|[xyzXYZ]$")
 
 
 @dataclass(frozen=True)
@@ -90,15 +88,3 @@ def _stretched(signal: Tensor, length: int) -> Tensor:
     )
     spectrum = torch.fft.rfft(signal - slope * steps[:span], norm="forward")
     return torch.fft.irfft(spectrum, length, norm="forward") + slope * (steps[:length] * (span / length))
-
-
-def find_triads(channels: list[str], deviations: Floats) -> tuple[tuple[int, ...], ...]:
-    """Channels that are the three axes of one sensor: by name, or if nameless, by threes of like size."""
-    sensors: dict[str, dict[str, int]] = defaultdict(dict)
-    for place, name in enumerate(channels):
-        if axis := next(reversed(list(AXIS.finditer(name))), None):
-            sensors[name[: axis.start()] + name[axis.end() :]][axis[0].lower()] = place
-    triads = [(axes["x"], axes["y"], axes["z"]) for axes in sensors.values() if len(axes) == 3]
-    if len(channels) % 3 == 0 and all(re.fullmatch(r"(.*_)?(c|dimension )\d+", name) for name in channels):
-        triads = [(place, place + 1, place + 2) for place in range(0, len(channels), 3)]
-    return tuple(triad for triad in triads if 0 < deviations[list(triad)].max() <= 10 * deviations[list(triad)].min())

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sensilla.budget import NEVER, Deadline
-from sensilla.data.runs import Ints
+from sensilla.data.runs import Floats, Ints
 from sensilla.data.windows import Windows
 from sensilla.networks.blueprints import Blueprint
 from sensilla.objectives import Objective
@@ -55,6 +55,7 @@ class Job:
     known: int | None = None  # how many of the outputs they know, if not all
     weights: Tensor | None = None  # [example]: a factor on the objective's emphasis
     bags: Ints | None = None  # [example], where a label is for a bag of examples
+    spoil: Callable[[Floats, np.random.Generator], Floats] | None = None  # done to training windows, in their units
     unlabelled: Extra | None = None
     old: Extra | None = None
     others: tuple[Extra, ...] = ()  # with targets of their own
@@ -67,6 +68,11 @@ class Job:
     def emphasis(self) -> Tensor:
         """[example]: how much each counts."""
         return self.objective.emphasis(self.targets) * (1 if self.weights is None else self.weights)
+
+    @property
+    def is_varied(self) -> bool:
+        """Whether training makes other windows of an example each time."""
+        return bool(self.spoil or (self.augmentation and self.windows.length > 1))
 
     def only(self, index: Ints) -> "Job":
         weights = None if self.weights is None else self.weights[index]
@@ -105,6 +111,8 @@ class Job:
         else:
             with torch.autocast(self.device.type, enabled=False):  # a strategy draws from inside a step
                 signal = self.augmentation.draw(self.windows, index, rng, self.device)
+        if rng and self.spoil:
+            signal = torch.from_numpy(self.spoil(signal.cpu().numpy(), rng)).to(self.device)
         return self.objective.pair(self.scaling(signal), self.targets[index].to(self.device), rng)
 
     def batches(

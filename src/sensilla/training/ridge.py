@@ -117,9 +117,11 @@ def fit(member: Member, job: Job, held: HeldOut, turn: Turn) -> Tensor:
     if not job.is_first:
         level = (member.head.bias + member.head.weight @ design.mean) / BIAS_FEATURE
         sums = replace(sums, prior=torch.vstack([(member.head.weight / design.gain).T, level]))
-    index = turn.rng.permutation(job.spread(MOST_ROWS // 3 if job.augmentation else _affordable(job, design), turn.rng))
+    index = turn.rng.permutation(
+        job.spread(MOST_ROWS // 3 if job.augmentation or job.spoil else _affordable(job, design), turn.rng)
+    )
     copies = int(np.clip(USUAL_ROWS // len(index), min(3, MOST_ROWS // len(index) - 1), 12))
-    copies *= bool(job.augmentation and job.windows.length > 1)
+    copies *= job.is_varied
     deadline, chunks = turn.deadline.share(0.6), job.chunks(index)
     for number, chunk in enumerate(chunks):
         done = sums.add(design, job, chunk, None, copies * CLEAN_SHARE / (1 - CLEAN_SHARE) or 1.0, deadline)

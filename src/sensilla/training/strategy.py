@@ -54,6 +54,7 @@ class Strategy:
     takes: ClassVar[tuple[str, ...]] = ()  # `unlabelled` or `also`, if given. All take `from` and `old`
     tasks: ClassVar[tuple[str, ...]] = ()  # that it suits, if not all
     commands: ClassVar[tuple[str, ...]] = ("fit",)
+    hardens: ClassVar[bool] = False  # its gain shows under stress, and not on clean data
     pace: ClassVar[float] = 0.3  # of the usual learning rate, for a member that has learned before
     keeps_old_apart: ClassVar[bool] = False  # `--old` has a task of its own, and comes among the job's `others`
 

@@ -82,6 +82,8 @@ def conclude(
     if prepared.test is not None and not question.is_plain:
         rivals = _rivals(question, prepared, deadline.share(RIVAL_SHARE if is_refitted else 1), site)
         compared, verdict = change.comparison(question.strategy.part.name, scored, rivals)
+        if question.strategy.part.value.hardens:
+            compared, verdict = compared | {"helped": None}, []
         learned, notes = replace(learned, summary=learned.summary | {"strategy": compared}), verdict + notes
     if is_refitted:
         again = _refit(question, prepared, deadline, replace(site, prefix="refit-"))

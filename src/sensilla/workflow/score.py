@@ -1,5 +1,6 @@
 """Scoring the saved graph, through the runtime. No torch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -80,8 +81,14 @@ def judge(task: Task, examples: Examples, outputs: Outputs, group: str | None, b
     return Scored(summary, _worst(task, examples, outputs), scores.figures, notes + scores.notes)
 
 
-def evaluate(predictor: Predictor, source: Any, options: PredictOptions, by: str | None) -> Report:
-    """Scores what the model never learned from apart from what it did."""
+def evaluate(
+    predictor: Predictor,
+    source: Any,
+    options: PredictOptions,
+    by: str | None,
+    audit: Callable[[Predictor, Examples], Scored] | None = None,
+) -> Report:
+    """Scores what the model never learned from apart from what it did. `audit` gets the former, if there is any."""
     data, spec = predictor.read(source, options)
     trained_on = predictor.file.manifest.trained_on
     group = columns.find(options.group, data.table.columns, "--group") if options.group else trained_on.group
@@ -98,7 +105,11 @@ def evaluate(predictor: Predictor, source: Any, options: PredictOptions, by: str
 
     summary = describe(predictor)
     scored = NO_SCORE if seen.all() else score(predictor, examples[~seen], group, by)
-    summary, notes = summary | scored.summary, notes + scored.notes
+    audited = audit(predictor, examples if seen.all() else examples[~seen]) if audit else Scored({}, [], [], [])
+    summary, notes = summary | scored.summary | audited.summary, notes + scored.notes + audited.notes
+    notes += ["The stress was put on training data, which may bear it better than new data."] * bool(
+        audit and seen.all()
+    )
     sides = {"train": _among(names, seen), "valid": [], "test": _among(names, ~seen)}
     if seen.any():
         own = score(predictor, examples[seen], group, by).summary
@@ -110,7 +121,7 @@ def evaluate(predictor: Predictor, source: Any, options: PredictOptions, by: str
         )
     why = "Data that the model was trained on is recognised by its content and by its group, and is scored apart."
     split = {"by": trained_on.group if names.name == "group" else "recording", **sides, "why": why}
-    return Report(summary | {"split": split, "notes": notes}, scored.mistakes, scored.figures)
+    return Report(summary | {"split": split, "notes": notes}, scored.mistakes, scored.figures + audited.figures)
 
 
 def seen_by(predictor: Predictor, examples: Examples, with_labels: bool = False) -> tuple[Mask, bool]:
