@@ -154,7 +154,7 @@ def test_corrections_are_read_from_the_store_of_a_running_service(run, light):
 
 
 def test_a_stored_memory_still_serves():
-    new = sensilla.load(STORED.with_name("memory.sensilla")).update(tone(30, "shake"))
+    new = sensilla.load(STORED.with_name("to-update") / "format-2.sensilla").update(tone(30, "shake"))
     assert accuracy(new, tone(30, "shake", seed=1)) > 0.9 and accuracy(new, activities([9], seed=2)) > 0.97
 
 
