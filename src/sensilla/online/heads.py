@@ -33,16 +33,28 @@ def recalled(ensemble: Ensemble, memory: Memory) -> Tensor:
     return output(ensemble, memory.centres * memory.scale + memory.mean)
 
 
+def responses(ensemble: Ensemble, memory: Memory) -> Tensor:
+    """The raw outputs for the memory's clusters, and then how they change along its axes."""
+    return torch.cat([recalled(ensemble, memory), memory.axes * memory.scale @ ensemble.joint_weight.T])
+
+
 @torch.no_grad()
 def refitted(
-    ensemble: Ensemble, objective: Objective, memory: Memory, new: Rows, old: Rows | None, fading: float, penalty: float
+    ensemble: Ensemble,
+    objective: Objective,
+    memory: Memory,
+    former: Tensor,
+    new: Rows,
+    old: Rows | None,
+    fading: float,
+    penalty: float,
 ) -> Ensemble:
-    """Its outputs move towards the targets for the rows, and as little as can be for what it remembers."""
+    """Its outputs move towards the targets for the rows, and towards its `former` responses for what it remembers."""
     past = (1 - NEW_SHARE) * fading / (2 if old and len(memory.counts) else 1)
     parts = [(new, NEW_SHARE), *([(old, past)] if old else [])]
     features, targets = (torch.cat([getattr(own, name) for own, _ in parts]) for name in ("features", "targets"))
     raw = output(ensemble, features)
-    usual = recalled(ensemble, memory) if len(memory.counts) else raw
+    usual = former[: len(memory.counts)] if len(memory.counts) else raw
     change = objective.aim(raw, targets, usual, ensemble.decision) - raw
 
     points = functional.pad(torch.cat([memory.standard(features), memory.centres]), (0, 1), value=INTERCEPT)
@@ -50,7 +62,7 @@ def refitted(
     weights = [own.weights * (share / own.weights.sum()) for own, share in parts]
     weights += [past * memory.counts / memory.counts.sum(), torch.full((len(memory.axes),), past)]
     gain = (past * functional.pad(memory.rest, (0, 1)).square() + penalty).rsqrt()
-    wanted = functional.pad(change, (0, 0, 0, len(rows) - len(change)))
+    wanted = torch.cat([change, former - responses(ensemble, memory)])
     solution = solved(rows * gain, wanted, torch.cat(weights), 1.0) * gain.unsqueeze(1)
     slopes = solution[:-1].T / memory.scale
     return _changed(ensemble, slopes, solution[-1] * INTERCEPT - slopes @ memory.mean)

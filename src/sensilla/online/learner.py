@@ -96,6 +96,7 @@ class Learner:
         ensemble, memory, (new, old) = self.ensemble, self.memory.only(kept), self.samples
         if not (weights[new.index] > 0).any():
             return ensemble, memory, new
+        former = heads.responses(ensemble, memory)
         if self.trains:
             before, ensemble = new, self._trained(weights, deadline)
             new, old = self._sampled(ensemble)
@@ -103,7 +104,7 @@ class Learner:
         replayed = old.rows(self.job.on(self.job.old)) if old else None
         penalty = WARY_PENALTY * len(memory.mean) if self.job.known or self.job.unlabelled else PENALTY
         rows = new.rows(self.job, weights)
-        ensemble = heads.refitted(ensemble, self.job.objective, memory, rows, replayed, fading, penalty)
+        ensemble = heads.refitted(ensemble, self.job.objective, memory, former, rows, replayed, fading, penalty)
         if self.decide:
             classes, cut = range(self.job.known or 0, self.job.objective.width), self.job.windows
             chosen = (((self.job.targets == own) & (weights > 0)).numpy() for own in classes)

@@ -32,12 +32,12 @@ class EWC(Strategy):
     """Fine-tunes, and holds each weight in place by how much the old answers depend on it.
 
     Elastic weight consolidation (Kirkpatrick et al., 2017). The Fisher information is measured on old examples if there
-    are any, and otherwise on the new ones.
+    are any, and otherwise on the new ones. The weight is large, as the diagonal misses that changes add up.
     """
 
     commands = ("update",)
 
-    def __init__(self, weight: Weight = 0.1) -> None:
+    def __init__(self, weight: Weight = 1000.0) -> None:
         self.weight = weight
 
     def begin(self, member: Member, desk: Desk) -> None:
@@ -50,6 +50,8 @@ class EWC(Strategy):
             slopes = torch.autograd.grad((raw * desk.normal(raw)).sum(), self.weights, materialize_grads=True)
             for total, slope in zip(self.fisher, slopes, strict=True):
                 total += slope.square() / (PROBES * raw.numel())
+        for total in self.fisher:  # a unit that is silent on these examples may be what the old classes rest on
+            total += total.mean()
 
     def loss(self, member: Member, objective: Objective, scaled: Tensor, targets: Tensor) -> Tensor:
         member.encoder.eval()  # normalisation's statistics are weights too
@@ -67,7 +69,7 @@ class Distill(Strategy):
 
     commands = ("update",)
 
-    def __init__(self, weight: Weight = 1.0) -> None:
+    def __init__(self, weight: Weight = 10.0) -> None:
         self.weight = weight
 
     def begin(self, member: Member, desk: Desk) -> None:
