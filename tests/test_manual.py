@@ -27,7 +27,7 @@ def test_commands(run):
     commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("sensilla ")]
     assert {words[0] for words in commands} == {"demo", "inspect", "fit", "predict", "evaluate", "compress", "export"}
     for words in dict.fromkeys(map(tuple, commands)):
-        result = run(*words)
+        result = run(*words, *["--effort", 0.4] * ("--distill" in words))
         assert result.status == 0, result.err
         if words[0] in ("demo", "fit", "evaluate"):
             assert float(re.match(r"Accuracy ([\d.]+)%", result.out)[1]) > 80
